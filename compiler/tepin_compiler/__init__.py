@@ -1,0 +1,1 @@
+"""From a Hugging Face checkpoint to one program for each slice."""

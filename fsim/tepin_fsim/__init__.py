@@ -1,0 +1,1 @@
+"""The functional simulator: flat memory and program order."""

@@ -1,0 +1,1 @@
+"""The chip in Amaranth, and its emission as Verilog."""

@@ -1,0 +1,1 @@
+"""Plain numpy models of each IP, to be checked against the spec by eye."""

@@ -1,0 +1,1 @@
+"""Configuration, encodings and file formats: all that the three implementations share."""

@@ -1,0 +1,1 @@
+"""Benches, the native harness, the host loop, the golden model and reports."""
