@@ -1,0 +1,241 @@
+"""Finds Verilator, Yosys and Icarus on PATH, or installs pinned ones from conda-forge into the cache."""
+
+import asyncio
+import hashlib
+import os
+import re
+import shutil
+import subprocess
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+from filelock import FileLock, Timeout
+
+from tepin_spec.errors import InputError, ToolError
+from tepin_spec.files import cache_dir
+
+_CHANNEL = "conda-forge"
+_COMPLETE = ".tepin-complete"
+_PROBE_SECONDS = 60
+
+
+@dataclass(frozen=True)
+class _Recipe:
+    program: str
+    version_flag: str
+    oldest: tuple[int, int]
+    oldest_text: str
+    packages: tuple[str, ...]
+    purpose: str
+
+
+_RECIPES = {
+    "verilator": _Recipe(
+        "verilator",
+        "--version",
+        (5, 36),
+        "5.036",
+        # The package brings a C++ compiler. FST waveforms need the headers of zlib and LZ4.
+        ("verilator ==5.052", "make", "ccache", "zlib", "lz4-c"),
+        "simulating the RTL",
+    ),
+    "yosys": _Recipe("yosys", "-V", (0, 40), "0.40", ("yosys ==0.69",), "synthesis checks"),
+    "icarus": _Recipe("iverilog", "-V", (12, 0), "12.0", ("iverilog ==13_0",), "a second Verilog compiler"),
+}
+TOOLS = tuple(_RECIPES)
+
+
+@dataclass(frozen=True)
+class Tool:
+    """A program that is ready to run. Run it with `env`, whose PATH holds its companions."""
+
+    path: Path
+    version: str
+    env: Mapping[str, str] = field(repr=False)
+    prefix: Path | None = None
+    """The folder that Tepin installed it into, or None if it came from PATH."""
+
+    def companion(self, program: str) -> Path | None:
+        """Another program of the same installation, such as `make`, `ccache` or `vvp`."""
+        found = shutil.which(program, path=self.env.get("PATH"))
+        return Path(found) if found else None
+
+
+@dataclass(frozen=True)
+class ToolStatus:
+    """One line of `tepin doctor`. `remedy` is empty when the tool was found."""
+
+    name: str
+    purpose: str
+    found: bool
+    source: Literal["PATH", "cache"] | None
+    path: Path | None
+    version: str | None
+    remedy: str
+
+
+class _Unusable(Exception):
+    """Why a tool cannot be used."""
+
+
+def require(name: str) -> Tool:
+    """The tool `verilator`, `yosys` or `icarus`, installed first if no recent enough one is on PATH."""
+    if name not in _RECIPES:
+        raise InputError(f"the tool must be one of {', '.join(TOOLS)}, not {name!r}")
+    recipe = _RECIPES[name]
+    try:
+        return _probe(recipe, None)
+    except _Unusable as reason:
+        why = str(reason)
+    prefix = _prefix(recipe)
+    if not (prefix / _COMPLETE).exists():
+        with locked(prefix, f"another process to install {recipe.program}"):
+            if not (prefix / _COMPLETE).exists():
+                say(f"{why}. Installing {recipe.packages[0].replace('==', '')} from {_CHANNEL} in {prefix}")
+                _install(recipe, prefix)
+    try:
+        return _probe(recipe, prefix)
+    except _Unusable as reason:
+        raise ToolError(f"{prefix} is damaged: {reason}. Delete that folder and try again.") from None
+
+
+def survey() -> list[ToolStatus]:
+    """What `require` would find for each tool. Installs nothing."""
+    return [_status(name, recipe) for name, recipe in _RECIPES.items()]
+
+
+def say(message: str) -> None:
+    """Tells the user of slow work, on standard error."""
+    print(f"tepin: {message}", file=sys.stderr, flush=True)
+
+
+@contextmanager
+def locked(path: Path, waiting_for: str, progress: Callable[[str], None] = say) -> Iterator[None]:
+    """Holds the lock of one entry in the cache. The system releases it if the holder is killed."""
+    lock = FileLock(path.with_name(path.name + ".lock"))
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            lock.acquire(timeout=1)
+        except Timeout:
+            progress(f"waiting for {waiting_for}")
+            lock.acquire()
+    except OSError as error:
+        raise ToolError(
+            f"cannot write in {path.parent}: {error.strerror}. Set TEPIN_CACHE to a writable folder."
+        ) from error
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def _status(name: str, recipe: _Recipe) -> ToolStatus:
+    prefix = _prefix(recipe)
+    remedy = ""
+    for place in (None, prefix) if (prefix / _COMPLETE).exists() else (None,):
+        try:
+            tool = _probe(recipe, place)
+        except _Unusable as reason:
+            remedy = (
+                f"{prefix} is damaged: {reason}. Delete that folder."
+                if place
+                else f"{reason}. Tepin installs it from {_CHANNEL} on first use; or {_by_hand(recipe)}."
+            )
+        else:
+            source: Literal["PATH", "cache"] = "cache" if place else "PATH"
+            return ToolStatus(name, recipe.purpose, True, source, tool.path, tool.version, "")
+    return ToolStatus(name, recipe.purpose, False, None, None, None, remedy)
+
+
+def _by_hand(recipe: _Recipe) -> str:
+    return f"put {recipe.program} {recipe.oldest_text} or later on PATH"
+
+
+def _prefix(recipe: _Recipe) -> Path:
+    pins = hashlib.sha256(" ".join(recipe.packages).encode()).hexdigest()[:8]
+    return cache_dir() / "tools" / f"{recipe.program}-{pins}"
+
+
+def _probe(recipe: _Recipe, prefix: Path | None) -> Tool:
+    env = dict(os.environ)
+    search = env.get("PATH", os.defpath)
+    if prefix:
+        env["PATH"] = os.pathsep.join((str(prefix / "bin"), search))
+        # It would point the installed wrapper at another Verilator's files.
+        env.pop("VERILATOR_ROOT", None)
+        search = str(prefix / "bin")
+    if not (found := shutil.which(recipe.program, path=search)):
+        raise _Unusable(f"{recipe.program} is {'missing' if prefix else 'not on PATH'}")
+    path = Path(found).absolute()
+    if not (match := re.search(r"(\d+)\.(\d+)", _ask(path, env, recipe.version_flag))):
+        raise _Unusable(f"{path} does not state its version")
+    if (int(match[1]), int(match[2])) < recipe.oldest:
+        raise _Unusable(f"{path} is version {match[0]}, older than {recipe.oldest_text}")
+    tool = Tool(path, match[0], env, prefix)
+    if recipe.program == "verilator":
+        for program in (cxx_compiler(tool), "make"):
+            if not tool.companion(program):
+                raise _Unusable(f"{path} needs {program}, which is not on PATH")
+    return tool
+
+
+def cxx_compiler(verilator: Tool) -> str:
+    """The name of the C++ compiler that this Verilator was configured with."""
+    root = Path(_ask(verilator.path, verilator.env, "--getenv", "VERILATOR_ROOT").strip())
+    try:
+        rules = (root / "include" / "verilated.mk").read_text()
+    except OSError:
+        raise _Unusable(f"{verilator.path} has no verilated.mk") from None
+    match = re.search(r"^CXX *\??= *(\S+)", rules, re.MULTILINE)
+    return match[1] if match else "c++"
+
+
+def _ask(path: Path, env: Mapping[str, str], *arguments: str) -> str:
+    try:
+        return subprocess.run(
+            [path, *arguments],
+            env=env,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            errors="replace",
+            timeout=_PROBE_SECONDS,
+        ).stdout
+    except (OSError, subprocess.TimeoutExpired) as error:
+        raise _Unusable(f"{path} does not run ({error})") from None
+
+
+def _install(recipe: _Recipe, prefix: Path) -> None:
+    """Installs in place, as conda packages embed their prefix. The marker, written last, makes it count."""
+    shutil.rmtree(prefix, ignore_errors=True)
+    downloads = prefix.with_name(prefix.name + ".downloads")
+    try:
+        asyncio.run(_fetch(recipe.packages, prefix, downloads))
+        (prefix / _COMPLETE).touch()
+    except Exception as error:  # rattler's exceptions share no narrower base
+        shutil.rmtree(prefix, ignore_errors=True)
+        detail = next(iter(str(error).splitlines()), type(error).__name__)
+        raise ToolError(
+            f"cannot install {recipe.program} from {_CHANNEL}: {detail}. "
+            f"Check the network and the free space in {prefix.parent}, or {_by_hand(recipe)}."
+        ) from error
+    shutil.rmtree(downloads, ignore_errors=True)
+
+
+async def _fetch(packages: tuple[str, ...], prefix: Path, downloads: Path) -> None:
+    import rattler  # only an installation pays for this import
+
+    records = await rattler.solve(
+        [_CHANNEL],
+        packages,
+        gateway=rattler.Gateway(cache_dir=downloads / "index"),
+        virtual_packages=rattler.VirtualPackage.detect(),
+    )
+    await rattler.install(
+        records, prefix, cache_dir=downloads / "packages", show_progress=sys.stderr.isatty()
+    )
