@@ -1,0 +1,1 @@
+"""Small blocks that every IP shares."""

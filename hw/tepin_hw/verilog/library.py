@@ -1,0 +1,102 @@
+"""Elaborates a component, and each distinct component placed under it, to RTLIL."""
+
+import re
+from dataclasses import dataclass
+from typing import Any
+
+from amaranth import ClockDomain, Fragment, Signal
+from amaranth.back import rtlil
+from amaranth.hdl._ir import PortDirection
+from amaranth.lib import wiring
+
+from tepin_spec.errors import InputError
+
+from ..hierarchy import Recipe
+from ..interfaces import terminals
+
+# Amaranth numbers a module's input bits in 16 bits, and two constants, `clk` and `rst` take four numbers.
+MAX_INPUT_BITS = 2**16 - 4
+
+
+@dataclass
+class Entry:
+    """One distinct component. `placements` counts the places in the source that instantiate it."""
+
+    recipe: Recipe
+    name: str
+    inputs: tuple[str, ...]
+    inline: bool
+    placements: int = 0
+    rtlil: str = ""
+
+
+class Library:
+    """The modules of one design. It is the `Emitter` that `place` and `require` see as their platform."""
+
+    def __init__(self, *, prefix: str, assertions: bool) -> None:
+        self.entries: list[Entry] = []
+        self.checker: str | None = None
+        self._prefix = prefix
+        self._assertions = assertions
+
+    def assertion_module(self) -> str | None:
+        if self._assertions:
+            self.checker = f"{self._prefix}assertion"
+        return self.checker
+
+    def module_for(self, recipe: Recipe, name: str | None = None) -> str:
+        entry = next((entry for entry in self.entries if entry.recipe == recipe), None)
+        if entry is None:
+            entry = self._add(recipe, name)
+        entry.placements += 1
+        return entry.name
+
+    def _add(self, recipe: Recipe, name: str | None) -> Entry:
+        component = recipe.build()
+        entry = Entry(
+            recipe,
+            self._unused_name(name or _default_name(component)),
+            inputs=tuple(port.name for port in terminals(component) if not port.output),
+            inline=getattr(component, "inline", False),
+        )
+        self.entries.append(entry)
+        entry.rtlil = self._convert(component, entry.name)
+        return entry
+
+    def _unused_name(self, stem: str) -> str:
+        taken = {entry.name for entry in self.entries}
+        name, variant = self._prefix + stem, 1
+        while name in taken:
+            variant += 1
+            name = f"{self._prefix}{stem}_v{variant}"
+        return name
+
+    def _convert(self, component: wiring.Component, name: str) -> str:
+        fragment = Fragment.get(component, self)
+        _check_input_bits(component, name)
+        domain = ClockDomain("sync")
+        fragment.add_domains(domain)
+        ports: dict[str, Any] = {
+            "clk": (domain.clk, PortDirection.Input),
+            "rst": (domain.rst, PortDirection.Input),
+        }
+        for port in terminals(component):
+            pin = Signal(port.value.shape(), name=port.name)
+            fragment.add_statements("comb", pin.eq(port.value) if port.output else port.value.eq(pin))
+            ports[port.name] = (pin, PortDirection.Output if port.output else PortDirection.Input)
+        text, _ = rtlil.convert_fragment(fragment, ports, name, emit_src=False)
+        return text
+
+
+def _default_name(component: wiring.Component) -> str:
+    snake_case = re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", type(component).__name__).lower().lstrip("_")
+    return getattr(component, "module_name", snake_case)
+
+
+def _check_input_bits(component: wiring.Component, name: str) -> None:
+    bits = sum(len(port.value) for port in terminals(component) if not port.output)
+    if bits > MAX_INPUT_BITS:
+        raise InputError(
+            f"module {name} would have {bits:,} input bits, and Amaranth converts at most "
+            f"{MAX_INPUT_BITS:,}. Choose a smaller configuration, or split the module."
+        )
