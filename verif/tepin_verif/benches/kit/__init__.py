@@ -1,0 +1,1 @@
+"""The parts that every bench is made of. They run inside the simulator."""

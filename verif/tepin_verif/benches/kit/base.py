@@ -1,0 +1,166 @@
+"""The UVM structure that all benches share.
+
+A test's `stimulus` yields transactions. A sequence feeds them through the sequencer to the bench's driver,
+the monitor publishes what the IP did, and the scoreboard compares that with the reference.
+"""
+
+import json
+import os
+import warnings
+from collections.abc import Iterable
+from dataclasses import dataclass
+from random import Random
+from typing import Any, ClassVar
+
+import cocotb
+import pyuvm
+
+from tepin_spec.config import ChipConfig
+from tepin_spec.ports import channels
+
+from ..settings import Settings
+from .wires import Wires
+
+# cocotbext-axi still uses calls that cocotb 2 deprecates.
+warnings.filterwarnings("ignore", category=DeprecationWarning, module="cocotbext|cocotb_bus")
+
+
+class Mismatch(AssertionError):
+    """The IP and the reference disagree."""
+
+
+@dataclass(frozen=True)
+class Context:
+    """What a test's components share. `random` is for stimulus alone, which so never depends on timing."""
+
+    config: ChipConfig
+    random: Random
+    wires: Wires
+    options: dict[str, Any]
+
+
+class Item(pyuvm.uvm_sequence_item):
+    def __init__(self, transaction: Any) -> None:
+        super().__init__(type(transaction).__name__)
+        self.transaction = transaction
+
+
+class Sequence(pyuvm.uvm_sequence):
+    """Sends transactions in turn. Each is made only once the driver has finished with the one before."""
+
+    def __init__(self, transactions: Iterable[Any]) -> None:
+        super().__init__("sequence")
+        self.transactions = transactions
+
+    async def body(self) -> None:
+        for item in map(Item, self.transactions):
+            await self.start_item(item)
+            await self.finish_item(item)
+
+
+class _Shared:
+    """Gives a component the test's context and its rig: the ports and models that surround the IP."""
+
+    context: Context
+    rig: Any
+
+    def build_phase(self) -> None:
+        self.context = pyuvm.ConfigDB().get(self, "", "context")
+        self.rig = pyuvm.ConfigDB().get(self, "", "rig")
+
+
+class Driver(_Shared, pyuvm.uvm_driver):
+    async def run_phase(self) -> None:
+        await self.context.wires.reset_done()
+        while True:
+            item = await self.seq_item_port.get_next_item()
+            await self.drive(item.transaction)
+            self.seq_item_port.item_done()
+
+    async def drive(self, transaction: Any) -> None:
+        raise NotImplementedError
+
+    async def drain(self) -> None:
+        """Waits for whatever is still in flight after the last transaction."""
+
+
+class Monitor(_Shared, pyuvm.uvm_monitor):
+    """Subclasses listen to the rig from `connect_phase`, and write what they see to `ap`."""
+
+    def build_phase(self) -> None:
+        super().build_phase()
+        self.ap = pyuvm.uvm_analysis_port("ap", self)
+
+
+class Scoreboard(_Shared, pyuvm.uvm_subscriber):
+    """Subclasses check each observation in `write`, and count it in `compared`."""
+
+    compared = 0
+
+    def expect(self, what: str, seen: object, expected: object) -> None:
+        if seen != expected:
+            self.fail(f"{what}: the IP gave {seen!r}, the reference {expected!r}")
+
+    def fail(self, message: str) -> None:
+        raise Mismatch(f"cycle {self.context.wires.cycle}: {message}")
+
+
+@dataclass(frozen=True)
+class Parts:
+    """The classes that make one bench. The rig is built from a `Context`."""
+
+    rig: type
+    driver: type[Driver]
+    monitor: type[Monitor]
+    scoreboard: type[Scoreboard]
+
+
+class Env(pyuvm.uvm_env):
+    def build_phase(self) -> None:
+        parts: Parts = self.get_parent().parts
+        self.sequencer = pyuvm.uvm_sequencer("sequencer", self)
+        self.driver = parts.driver.create("driver", self)
+        self.monitor = parts.monitor.create("monitor", self)
+        self.scoreboard = parts.scoreboard.create("scoreboard", self)
+
+    def connect_phase(self) -> None:
+        self.driver.seq_item_port.connect(self.sequencer.seq_item_export)
+        self.monitor.ap.connect(self.scoreboard.analysis_export)
+
+
+class BenchTest(pyuvm.uvm_test):
+    """Resets the IP and runs `stimulus`. A test that sets `calm` gets no stalls."""
+
+    parts: ClassVar[Parts]
+    calm: ClassVar[bool] = False
+
+    def stimulus(self) -> Iterable[Any]:
+        raise NotImplementedError
+
+    async def main(self) -> None:
+        await Sequence(self.stimulus()).start(self.env.sequencer)
+        await self.env.driver.drain()
+
+    def build_phase(self) -> None:
+        self._settings = settings = Settings.from_environment()
+        seed = f"{settings.seed} {type(self).__name__}"
+        ports = channels(settings.ip, settings.config)
+        wires = Wires(cocotb.top, ports, Random(f"{seed} timing"), corrupt=settings.corrupt, calm=self.calm)
+        self.config, self.random = settings.config, Random(seed)
+        self.context = Context(self.config, self.random, wires, settings.options)
+        self.rig = self.parts.rig(self.context)
+        pyuvm.ConfigDB().set(None, "*", "context", self.context)
+        pyuvm.ConfigDB().set(None, "*", "rig", self.rig)
+        self.env = Env("env", self)
+
+    async def run_phase(self) -> None:
+        self.raise_objection()
+        self.context.wires.start()
+        try:
+            await self.context.wires.reset_done()
+            await self.main()
+        finally:
+            counts = {"compared": self.env.scoreboard.compared, "cycles": self.context.wires.cycle}
+            with open(self._settings.tally, "a") as tally:
+                tally.write(json.dumps({"test": type(self).__name__, **counts}) + os.linesep)
+        self.drop_objection()

@@ -1,0 +1,240 @@
+"""Drives and watches an IP's channels, as the spec's port tables describe them.
+
+One coroutine serves every channel at each rising edge, since switching coroutines is what costs time. It
+samples all outputs, runs the models' hooks, and then drives the inputs for the next cycle.
+"""
+
+from collections import deque
+from collections.abc import Callable, Mapping
+from random import Random
+from typing import Any
+
+import cocotb
+from cocotb.clock import Clock
+from cocotb.triggers import Event, RisingEdge
+
+from tepin_spec.ports import Channel
+
+Fields = dict[str, int]
+Listener = Callable[[Fields], None]
+
+RESET_CYCLES = 4
+_WEATHER_CYCLES = 150
+_STALL_ODDS = (0, 0, 0, 0, 0.1, 0.1, 0.3, 0.5, 0.8)
+
+
+class ProtocolError(AssertionError):
+    """The IP broke a rule of its ports."""
+
+
+class Hang(AssertionError):
+    """The IP did not do in time what the bench waited for."""
+
+
+class Port:
+    """The pins of one channel."""
+
+    def __init__(self, wires: "Wires", channel: Channel) -> None:
+        self.wires, self.name = wires, channel.name
+        self.pins = {field: wires.dut[channel.prefix + field] for field, _ in channel.fields}
+        self.widths = dict(channel.fields)
+        self.valid: Any = wires.dut[channel.prefix + "valid"] if channel.kind != "level" else None
+        self.ready: Any = wires.dut[channel.prefix + "ready"] if channel.kind == "stream" else None
+        self.listeners: list[Listener] = []
+        self.transfers = 0
+        self.odds: float = 0
+        """How likely the bench is to stall this channel in a cycle."""
+        self._misread = next((field for field in self.pins if channel.prefix + field == wires.corrupt), None)
+
+    def get(self, field: str) -> int:
+        return int(str(self.pins[field].value), 2) ^ (field == self._misread)
+
+    def read(self) -> Fields:
+        return {field: self.get(field) for field in self.pins}
+
+    def set(self, **fields: int) -> None:
+        for field, value in fields.items():
+            self.pins[field].value = int(value)
+
+    def _transferred(self, fields: Fields) -> None:
+        self.transfers += 1
+        self.wires.last_transfer = self.wires.cycle
+        for listener in self.listeners:
+            listener(fields)
+
+
+class Source(Port):
+    """Drives a stream or a pulse into the IP, with random idles. While idle, the fields carry noise."""
+
+    def __init__(self, wires: "Wires", channel: Channel) -> None:
+        super().__init__(wires, channel)
+        self._queue: deque[tuple[int, Fields]] = deque()
+        self._offered: Fields | None = None
+
+    @property
+    def idle(self) -> bool:
+        return self._offered is None and not self._queue
+
+    def send(self, fields: Mapping[str, int], delay: int = 0) -> None:
+        """Queues a transfer, to be offered in order and after at least `delay` more cycles."""
+        self._queue.append((self.wires.cycle + delay, {field: fields[field] for field in self.pins}))
+
+    def drive(self) -> None:
+        if (offered := self._offered) is not None:
+            if self.ready is not None and not self.ready.value:
+                return
+            self._offered = None
+            self._transferred(offered)
+        wires, queue = self.wires, self._queue
+        if queue and queue[0][0] <= wires.cycle and not (self.odds and wires.random.random() < self.odds):
+            self._offered = queue.popleft()[1]
+            self.set(**self._offered)
+            if offered is None:
+                self.valid.value = 1
+        elif offered is not None:
+            self.valid.value = 0
+            self.set(**{field: wires.random.getrandbits(width) for field, width in self.widths.items()})
+
+
+class Monitor(Port):
+    """Watches a stream or a pulse from the IP, and checks that an offer stands until it is taken (PORT-2)."""
+
+    def __init__(self, wires: "Wires", channel: Channel) -> None:
+        super().__init__(wires, channel)
+        self.waiting: Fields | None = None
+        """The offer that was refused in the last cycle."""
+
+    def sample(self) -> None:
+        if not self.valid.value:
+            if self.waiting is not None:
+                raise ProtocolError(f"cycle {self.wires.cycle}: {self.name} withdrew {show(self.waiting)}")
+            return
+        fields = self.read()
+        if self.waiting is not None and fields != self.waiting:
+            raise ProtocolError(
+                f"cycle {self.wires.cycle}: {self.name} changed {show(self.waiting)} to {show(fields)} "
+                "before it was taken"
+            )
+        if self._taken():
+            self.waiting = None
+            self._transferred(fields)
+        else:
+            self.waiting = fields
+
+    def _taken(self) -> bool:
+        return self.ready is None or bool(self.ready.value)
+
+
+class Sink(Monitor):
+    """Takes a stream from the IP, with random back-pressure, whenever `open` is true."""
+
+    def __init__(self, wires: "Wires", channel: Channel) -> None:
+        super().__init__(wires, channel)
+        self.open = True
+        self._ready = False
+
+    def _taken(self) -> bool:
+        return self._ready
+
+    def drive(self) -> None:
+        ready = self.open and not (self.odds and self.wires.random.random() < self.odds)
+        if ready != self._ready:
+            self.ready.value = self._ready = ready
+
+
+class Wires:
+    """The clock, the reset and every channel of an IP.
+
+    Each channel's odds of a stall are drawn again every so often, so that one run has stretches at full
+    speed and stretches that fill every queue. `calm` turns stalls off, for tests of rate.
+    """
+
+    def __init__(
+        self, dut: Any, channels: Mapping[str, Channel], random: Random, *, corrupt: str | None, calm: bool
+    ) -> None:
+        self.dut, self.channels, self.random, self.corrupt, self.calm = dut, channels, random, corrupt, calm
+        self.clock = dut.clk
+        self.cycle = 0
+        self.last_transfer = 0
+        self.hooks: list[Callable[[], None]] = []
+        """Called at every edge, after outputs are sampled and before inputs are driven."""
+        self._monitors: list[Monitor] = []
+        self._drivers: list[Source | Sink] = []
+        self._waiters: list[tuple[Callable[[], object], Event]] = []
+        self._out_of_reset = Event()
+        dut.rst.value = 1
+        for channel in channels.values():
+            for pin in channel.pins():
+                if not pin.output:
+                    dut[pin.name].value = 0
+
+    def level(self, name: str) -> Port:
+        return Port(self, self.channels[name])
+
+    def source(self, name: str) -> Source:
+        self._drivers.append(source := Source(self, self.channels[name]))
+        return source
+
+    def monitor(self, name: str, *listeners: Listener) -> Monitor:
+        """Watches a pulse, or a stream whose `ready` something else drives."""
+        self._monitors.append(monitor := Monitor(self, self.channels[name]))
+        monitor.listeners += listeners
+        return monitor
+
+    def sink(self, name: str, *listeners: Listener) -> Sink:
+        self._monitors.append(sink := Sink(self, self.channels[name]))
+        self._drivers.append(sink)
+        sink.listeners += listeners
+        return sink
+
+    def stall_odds(self) -> float:
+        return 0 if self.calm else self.random.choice(_STALL_ODDS)
+
+    def start(self) -> None:
+        Clock(self.clock, 2, "ns").start(start_high=False)
+        cocotb.start_soon(self._serve())
+
+    async def reset_done(self) -> None:
+        await self._out_of_reset.wait()
+
+    async def until(self, condition: Callable[[], object], limit: int, what: str | Callable[[], str]) -> None:
+        """Waits for a condition, which is tested at every edge. `what` names it if `limit` cycles pass."""
+        deadline = self.cycle + limit
+        if not condition():
+            self._waiters.append((lambda: condition() or self.cycle >= deadline, event := Event()))
+            await event.wait()
+            if self.cycle >= deadline and not condition():
+                raise Hang(
+                    f"waited {limit} cycles for {what if isinstance(what, str) else what()}; "
+                    f"this is cycle {self.cycle}, and the last transfer was in cycle {self.last_transfer}"
+                )
+
+    async def wait(self, cycles: int) -> None:
+        end = self.cycle + cycles
+        await self.until(lambda: self.cycle >= end, cycles + 1, "the clock")
+
+    async def _serve(self) -> None:
+        edge = RisingEdge(self.clock)
+        for _ in range(RESET_CYCLES):
+            await edge
+        self.dut.rst.value = 0
+        self._out_of_reset.set()
+        while True:
+            if self.cycle % _WEATHER_CYCLES == 0:
+                for driver in self._drivers:
+                    driver.odds = self.stall_odds()
+            await edge
+            self.cycle += 1
+            for monitor in self._monitors:
+                monitor.sample()
+            for hook in self.hooks:
+                hook()
+            for driver in self._drivers:
+                driver.drive()
+            for waiter in [waiter for waiter in self._waiters if waiter[0]()]:
+                self._waiters.remove(waiter)
+                waiter[1].set()
+
+
+def show(fields: Mapping[str, int]) -> str:
+    return "(" + ", ".join(f"{name}={value:#x}" for name, value in fields.items()) + ")"

@@ -1,0 +1,65 @@
+"""The two kinds of executable: an IP under cocotb, and the whole chip in a C++ harness."""
+
+from collections.abc import Callable, Mapping
+from pathlib import Path
+
+from tepin_spec.config import ChipConfig, describe
+from tepin_spec.errors import InputError
+from tepin_spec.ports import channels
+
+from ..tools import say
+from .cache import Progress
+from .verilator import Job, verilate
+from .verilog import emitted_verilog
+
+Edit = Callable[[dict[str, str]], Mapping[str, str]]
+"""Takes the Verilog, as text by file name, and returns what to build in its place."""
+
+
+def build_bench(
+    config: ChipConfig, ip: str, *, waves: bool = False, edit: Edit | None = None, progress: Progress = say
+) -> Path:
+    """A cocotb simulator of `tepin_<ip>`. Python sets its speed, so it is compiled for a short build."""
+    from cocotb_tools import config as cocotb
+
+    top = f"tepin_{ip}"
+    pins = ["clk", "rst", *(pin.name for channel in channels(ip, config).values() for pin in channel.pins())]
+    visible = (f'public_flat_rw -module "{top}" -var "{pin}"' for pin in pins)
+    files = {
+        **_design(config, ip, edit, progress),
+        "bench.vlt": "\n".join(("`verilator_config", *visible, "")),
+        "cocotb_main.cpp": (cocotb.share_dir / "lib" / "verilator" / "verilator.cpp").read_text(),
+    }
+    link = f"-Wl,-rpath,{cocotb.libs_dir} -L{cocotb.libs_dir} -lcocotbvpi_verilator"
+    flags = ("--vpi", "--prefix", "Vtop", "-LDFLAGS", link)
+    job = Job(top, files, flags, ("OPT_FAST=-Og", "OPT_GLOBAL=-O1", "VM_PARALLEL_BUILDS=0"), waves)
+    return verilate(job, f"the {ip} bench for {describe(config)}", progress)
+
+
+def build_native(
+    config: ChipConfig,
+    sources: Mapping[str, str],
+    waves: bool = False,
+    *,
+    edit: Edit | None = None,
+    progress: Progress = say,
+) -> Path:
+    """An executable of `tepin_top` (class `Vtepin_top`) and the C++ `sources`, compiled for a fast run.
+
+    `sources` is text by file name: `.cpp` files, one of them with `main`, and the headers they include.
+    `VM_TRACE` is 1 in them if `waves` is set.
+    """
+    files = {**_design(config, "top", edit, progress), **sources}
+    flags = ("-O3", "--x-assign", "fast")
+    job = Job("tepin_top", files, flags, ("OPT_FAST=-O2", "OPT_GLOBAL=-O1"), waves)
+    return verilate(job, f"the {describe(config)} chip", progress)
+
+
+def _design(config: ChipConfig, ip: str, edit: Edit | None, progress: Progress) -> dict[str, str]:
+    files = emitted_verilog(config, ip, progress=progress)
+    if edit is None:
+        return files
+    verilog = {name: files.pop(name) for name in list(files) if name.endswith(".v")}
+    if (edited := dict(edit(dict(verilog)))) == verilog:
+        raise InputError("the edit left the Verilog as it was, so it planted no fault")
+    return files | edited
