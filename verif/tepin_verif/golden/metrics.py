@@ -18,8 +18,8 @@ KL_FACTOR = 1.25
 KL_FLOOR = 1e-4
 """Nats added to the bound: about the whole KL of the `bf16` twin of SmolLM2-135M.
 
-A correct chip may take its BF16 roundings at other points than the twin, such as before softmax divides by
-its sum. A ratio of two KLs this small measures only that. At `mxfp8` the floor is under 1% of the bound.
+A correct chip may round to BF16 at more points than the twin, or at other ones, and the floor allows for
+one more set of such roundings. At `mxfp8` it is under 1% of the bound.
 """
 
 _CHUNK_ELEMENTS = 1 << 20
