@@ -1,0 +1,1 @@
+"""Floating-point blocks that the units and the network share."""
