@@ -1,4 +1,4 @@
-"""A tile instruction with the state that it uses (TILE-1, PORT-7), and its operands in memory (TILE-2, TILE-3)."""
+"""A tile instruction with the state that it uses, and its operands in memory (TILE-1 to TILE-3)."""
 
 import math
 from collections.abc import Mapping

@@ -1,6 +1,6 @@
 """The MX formats and their quantiser (NUM-5 to NUM-8).
 
-Binary64 holds every value here exactly: FP32 values, elements, their midpoints, and each of those times a scale.
+Binary64 is exact for all that is here: FP32 values, elements and their midpoints, each times any scale.
 """
 
 from dataclasses import dataclass
