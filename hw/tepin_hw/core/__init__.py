@@ -1,0 +1,1 @@
+"""The scalar core, the tile state and the issue window."""

@@ -1,0 +1,107 @@
+"""Scalar loads and stores (ISA-6, PORT-9)."""
+
+from typing import Any
+
+from amaranth import Module, Mux, Signal
+from amaranth.lib import wiring
+from amaranth.lib.wiring import In, Out
+
+from tepin_spec.config import ChipConfig
+from tepin_spec.machine import Cause
+from tepin_spec.ports import read_port, write_port
+
+from ..interfaces import members
+from .decode import funct3, funct3_of
+from .execution import EXECUTION
+from .footprint import FOOTPRINT, Region
+
+
+class LoadStore(wiring.Component):
+    """Makes one access at a time and waits for its answer, so a bus error traps at the right instruction.
+
+    It first `probe`s the window with its `footprint`, and waits while that leaves it `blocked` (TILE-8).
+    It is `waiting` from its request to the response.
+    """
+
+    def __init__(self, config: ChipConfig) -> None:
+        self._config = config
+        super().__init__(
+            {
+                **members(*read_port("load", 4), *write_port("store", 4)),
+                "load": In(EXECUTION),
+                "store": In(EXECUTION),
+                "footprint": Out(FOOTPRINT),
+                "probe": Out(1),
+                "blocked": In(1),
+                "waiting": Out(1),
+            }
+        )
+
+    def elaborate(self, platform: object) -> Module:
+        m = Module()
+        op = self.load  # Both members carry the same word and operands.
+        valid = self.load.valid | self.store.valid
+        address = Signal(32, reset_less=True)
+        size = Signal(3, reset_less=True)
+        is_store = Signal()
+        self._requests(m, address, size, is_store)
+
+        with m.FSM():
+            with m.State("ADDRESS"), m.If(valid):
+                m.d.sync += [
+                    address.eq(op.rs1 + op.immediate),
+                    size.eq(1 << funct3(op.word)[:2]),
+                    is_store.eq(self.store.valid),
+                ]
+                m.next = "CHECK"
+            with m.State("CHECK"):
+                m.d.comb += self.probe.eq(1)
+                with m.If((address[:2] & size - 1).any()):
+                    self._fail(m, Cause.MISALIGNED)
+                with m.Elif(address >= self._config.hbm_bytes):
+                    self._fail(m, Cause.BAD_ADDRESS)
+                with m.Else():
+                    m.next = "ORDER"
+            with m.State("ORDER"), m.If(valid & ~self.blocked):
+                m.d.sync += [self.load_req.valid.eq(~is_store), self.store_req.valid.eq(is_store)]
+                m.next = "ANSWER"
+            with m.State("ANSWER"):
+                m.d.comb += self.waiting.eq(1)
+                for request in (self.load_req, self.store_req):
+                    with m.If(request.ready):
+                        m.d.sync += request.valid.eq(0)
+                with m.If(self.load_resp.valid | self.store_resp.valid):
+                    m.next = "ADDRESS"
+                self._answer(m, self.load, self.load_resp)
+                self._answer(m, self.store, self.store_resp)
+        self._extend(m)
+        return m
+
+    def _requests(self, m: Module, address: Signal, size: Signal, is_store: Signal) -> None:
+        for request in (self.load_req, self.store_req):
+            m.d.comb += [request.p.address.eq(address), request.p.size.eq(size)]
+        m.d.comb += [self.store_req.p.data.eq(self.store.rs2), self.load_resp.ready.eq(1)]
+        for region, applies in ((Region.D, is_store), (Region.A, ~is_store)):
+            m.d.comb += [
+                self.footprint.starts[region].eq(address),
+                self.footprint.ends[region].eq(Mux(applies, address + size, 0)),
+            ]
+
+    def _fail(self, m: Module, cause: Cause) -> None:
+        m.d.comb += [self.load.cause.eq(cause), self.store.cause.eq(cause)]
+
+    def _answer(self, m: Module, op: Any, response: Any) -> None:
+        with m.If(response.valid & response.p.error):  # MEM-7
+            m.d.comb += op.cause.eq(Cause.BUS_ERROR)
+        with m.Elif(response.valid):
+            m.d.comb += op.done.eq(1)
+
+    def _extend(self, m: Module) -> None:
+        """The L1 has already zeroed the bytes past the size (PORT-4)."""
+        data = self.load_resp.p.data
+        with m.Switch(funct3(self.load.word)):
+            for name, bits in (("lb", 8), ("lh", 16)):
+                with m.Case(funct3_of(name)):
+                    m.d.comb += self.load.result.eq(data[:bits].as_signed())
+            with m.Default():
+                m.d.comb += self.load.result.eq(data)
