@@ -20,7 +20,7 @@ from tepin_spec.files import write_atomically
 from tepin_spec.ports import IPS, channels
 
 from ..build import Edit, build_bench
-from ..build.cache import Progress
+from ..progress import Progress
 from ..tools import say
 from .settings import Settings
 

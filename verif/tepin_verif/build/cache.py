@@ -13,9 +13,8 @@ from pathlib import Path
 from tepin_spec.errors import ToolError
 from tepin_spec.files import cache_dir
 
+from ..progress import Progress
 from ..tools import locked
-
-Progress = Callable[[str], None]
 
 KEPT_ENTRIES = 100
 _SPARED_SECONDS = 24 * 3600

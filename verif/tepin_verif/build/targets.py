@@ -7,8 +7,8 @@ from tepin_spec.config import ChipConfig, describe
 from tepin_spec.errors import InputError
 from tepin_spec.ports import channels
 
+from ..progress import Progress
 from ..tools import say
-from .cache import Progress
 from .verilator import Job, verilate
 from .verilog import emitted_verilog
 

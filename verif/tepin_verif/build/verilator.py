@@ -9,8 +9,9 @@ from pathlib import Path
 from tepin_spec.errors import InputError, ToolError
 from tepin_spec.files import cache_dir
 
+from ..progress import Progress
 from ..tools import Tool, require
-from .cache import Progress, cached, digest
+from .cache import cached, digest
 
 _INPUT_SUFFIXES = (".vlt", ".v", ".sv", ".cpp")
 _QUOTED_LINES = 25

@@ -10,8 +10,9 @@ from tepin_spec.config import ChipConfig, describe
 from tepin_spec.errors import InputError
 from tepin_spec.ports import IPS
 
+from ..progress import Progress
 from ..tools import say
-from .cache import Progress, cached, digest
+from .cache import cached, digest
 
 
 def _generator_fingerprint() -> str:

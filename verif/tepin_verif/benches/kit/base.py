@@ -138,8 +138,13 @@ class BenchTest(pyuvm.uvm_test):
         raise NotImplementedError
 
     async def main(self) -> None:
-        await Sequence(self.stimulus()).start(self.env.sequencer)
-        await self.env.driver.drain()
+        await self.play(self.stimulus())
+
+    async def play(self, transactions: Iterable[Any], *, drain: bool = True) -> None:
+        """Runs one sequence. A directed test overrides `main`, and calls this between its own steps."""
+        await Sequence(transactions).start(self.env.sequencer)
+        if drain:
+            await self.env.driver.drain()
 
     def build_phase(self) -> None:
         self._settings = settings = Settings.from_environment()

@@ -11,7 +11,7 @@ from typing import Any
 
 import cocotb
 from cocotb.clock import Clock
-from cocotb.triggers import Event, RisingEdge
+from cocotb.triggers import Event, RisingEdge, Timer
 
 from tepin_spec.ports import Channel
 
@@ -70,29 +70,41 @@ class Source(Port):
         super().__init__(wires, channel)
         self._queue: deque[tuple[int, Fields]] = deque()
         self._offered: Fields | None = None
+        self._high = False
 
     @property
     def idle(self) -> bool:
         return self._offered is None and not self._queue
 
+    @property
+    def backlog(self) -> int:
+        return len(self._queue)
+
     def send(self, fields: Mapping[str, int], delay: int = 0) -> None:
         """Queues a transfer, to be offered in order and after at least `delay` more cycles."""
         self._queue.append((self.wires.cycle + delay, {field: fields[field] for field in self.pins}))
 
-    def drive(self) -> None:
-        if (offered := self._offered) is not None:
-            if self.ready is not None and not self.ready.value:
-                return
+    def clear(self) -> None:
+        self._queue.clear()
+        self._offered = None
+        self.valid.value = self._high = False
+
+    def sample(self) -> None:
+        if (offered := self._offered) is not None and (self.ready is None or self.ready.value):
             self._offered = None
             self._transferred(offered)
+
+    def drive(self) -> None:
+        if self._offered is not None:
+            return
         wires, queue = self.wires, self._queue
         if queue and queue[0][0] <= wires.cycle and not (self.odds and wires.random.random() < self.odds):
             self._offered = queue.popleft()[1]
             self.set(**self._offered)
-            if offered is None:
-                self.valid.value = 1
-        elif offered is not None:
-            self.valid.value = 0
+            if not self._high:
+                self.valid.value = self._high = True
+        elif self._high:
+            self.valid.value = self._high = False
             self.set(**{field: wires.random.getrandbits(width) for field, width in self.widths.items()})
 
 
@@ -103,6 +115,9 @@ class Monitor(Port):
         super().__init__(wires, channel)
         self.waiting: Fields | None = None
         """The offer that was refused in the last cycle."""
+
+    def clear(self) -> None:
+        self.waiting = None
 
     def sample(self) -> None:
         if not self.valid.value:
@@ -158,11 +173,13 @@ class Wires:
         self.last_transfer = 0
         self.hooks: list[Callable[[], None]] = []
         """Called at every edge, after outputs are sampled and before inputs are driven."""
-        self._monitors: list[Monitor] = []
+        self.reset_hooks: list[Callable[[], None]] = []
+        """Called at each reset, for models to forget what was in flight."""
+        self._monitors: list[Source | Monitor] = []
         self._drivers: list[Source | Sink] = []
         self._waiters: list[tuple[Callable[[], object], Event]] = []
         self._out_of_reset = Event()
-        dut.rst.value = 1
+        dut.rst.value = 0
         for channel in channels.values():
             for pin in channel.pins():
                 if not pin.output:
@@ -171,8 +188,11 @@ class Wires:
     def level(self, name: str) -> Port:
         return Port(self, self.channels[name])
 
-    def source(self, name: str) -> Source:
+    def source(self, name: str, *listeners: Listener) -> Source:
         self._drivers.append(source := Source(self, self.channels[name]))
+        # Listeners hear what went into the IP in a cycle before what came out of it.
+        self._monitors.insert(0, source)
+        source.listeners += listeners
         return source
 
     def monitor(self, name: str, *listeners: Listener) -> Monitor:
@@ -191,8 +211,12 @@ class Wires:
         return 0 if self.calm else self.random.choice(_STALL_ODDS)
 
     def start(self) -> None:
-        Clock(self.clock, 2, "ns").start(start_high=False)
         cocotb.start_soon(self._serve())
+
+    async def reset(self) -> None:
+        """Resets the IP again, as every test does at its start."""
+        self._out_of_reset.clear()
+        await self.reset_done()
 
     async def reset_done(self) -> None:
         await self._out_of_reset.wait()
@@ -213,13 +237,25 @@ class Wires:
         end = self.cycle + cycles
         await self.until(lambda: self.cycle >= end, cycles + 1, "the clock")
 
-    async def _serve(self) -> None:
-        edge = RisingEdge(self.clock)
+    async def _hold_reset(self, edge: RisingEdge) -> None:
+        self.dut.rst.value = 1
+        for port in self._monitors:
+            port.clear()
         for _ in range(RESET_CYCLES):
             await edge
+        for hook in self.reset_hooks:
+            hook()
         self.dut.rst.value = 0
         self._out_of_reset.set()
+
+    async def _serve(self) -> None:
+        # cocotbext-axi waits for an edge of the reset, and must see it before any edge of the clock.
+        await Timer(2, "ns")
+        Clock(self.clock, 2, "ns").start(start_high=False)
+        edge = RisingEdge(self.clock)
         while True:
+            if not self._out_of_reset.is_set():
+                await self._hold_reset(edge)
             if self.cycle % _WEATHER_CYCLES == 0:
                 for driver in self._drivers:
                     driver.odds = self.stall_odds()

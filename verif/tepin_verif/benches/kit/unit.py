@@ -1,0 +1,158 @@
+"""The bench around a unit that takes commands and works through L1 ports (PORT-7)."""
+
+from collections import deque
+from dataclasses import dataclass, field
+
+from tepin_spec.machine import Cause
+
+from ..stimulus.placement import Job
+from . import base
+from .memory import Access, L1Model, SparseMemory, first_difference
+from .wires import Fields, ProtocolError
+
+_COMMANDS_AHEAD = 3
+_QUIET_CYCLES = 30
+
+
+@dataclass
+class Work:
+    """A job from the time it is queued, with what the unit has done for it."""
+
+    job: Job
+    command: Fields
+    taken: int | None = None
+    accesses: list[Access] = field(default_factory=list)
+    cause: int = 0
+    cycles: int = 0
+
+
+class UnitRig:
+    def __init__(self, context: base.Context) -> None:
+        wires = context.wires
+        self.memory = SparseMemory(noise=context.random.getrandbits(32))
+        self.reference = SparseMemory(noise=self.memory.noise)
+        self.l1 = L1Model(wires, context.config, self.memory)
+        self.cmd = wires.source("cmd")
+        self.done = wires.monitor("done")
+        self.unit = wires.level("unit")
+        self.work: deque[Work] = deque()
+        wires.reset_hooks.append(self.work.clear)
+
+
+class UnitDriver(base.Driver):
+    """Keeps a few commands ahead of the unit, but never two with a hazard or a failing line in common."""
+
+    rig: UnitRig
+
+    async def drive(self, transaction: Job) -> None:
+        job, rig, wires = transaction, self.rig, self.context.wires
+        loaded = {byte for address, data in job.image for byte in range(address, address + len(data))}
+        clashes = any(
+            job.op.conflicts_with(work.job.op)
+            or not loaded.isdisjoint(work.job.op.reads | work.job.op.writes)
+            for work in rig.work
+        )
+        await self._wait_for(0 if clashes or wires.calm else wires.random.randint(0, _COMMANDS_AHEAD))
+        if rig.l1.bad_lines or job.bad_lines:
+            await self._share_bad_lines(job)
+        rig.memory.load(job.image)
+        rig.reference.load(job.image)
+        rig.work.append(Work(job, job.op.command(self.context.random)))
+        rig.cmd.send(rig.work[-1].command)
+
+    async def drain(self) -> None:
+        await self._wait_for(0)
+        await self.context.wires.wait(_QUIET_CYCLES)
+
+    async def _share_bad_lines(self, job: Job) -> None:
+        """A line fails for one job only: any other job that touches it runs at another time."""
+        rig = self.rig
+        pairs = [pair for work in rig.work for pair in ((job, work.job), (work.job, job))]
+        if any(not first.bad_lines.isdisjoint(second.op.lines) for first, second in pairs):
+            await self._wait_for(0)
+        rig.l1.bad_lines = set(job.bad_lines).union(*(work.job.bad_lines for work in rig.work))
+
+    async def _wait_for(self, left: int) -> None:
+        work = self.rig.work
+        limit = sum(map(_patience, work))
+        await self.context.wires.until(
+            lambda: len(work) <= left, limit, lambda: f"the end of {work[0].job.op}"
+        )
+
+
+def _patience(work: Work) -> int:
+    """Far more cycles than the smallest unit needs under the worst stalls."""
+    op = work.job.op
+    return 2000 + 4 * (len(op.reads) + len(op.writes)) + op.m * op.n * max(40, op.k // 4)
+
+
+class UnitMonitor(base.Monitor):
+    """Gives each access to the command whose regions hold it (TILE-4), and publishes finished commands."""
+
+    rig: UnitRig
+
+    def connect_phase(self) -> None:
+        self.rig.cmd.listeners.append(self._taken)
+        self.rig.l1.listeners.append(self._accessed)
+        self.rig.done.listeners.append(self._done)
+
+    def _taken(self, _: Fields) -> None:
+        next(work for work in self.rig.work if work.taken is None).taken = self.context.wires.cycle
+
+    def _accessed(self, access: Access) -> None:
+        span = access.span
+        taken = [work for work in self.rig.work if work.taken is not None]
+        owners = [
+            work
+            for work in taken
+            if (work.job.op.writes if access.write else work.job.op.reads).issuperset(span)
+        ]
+        if not owners:
+            commands = "; ".join(str(work.job.op) for work in taken) or "no command"
+            self._refuse(f"the {access} is outside the regions (TILE-4) of {commands}")
+        # Commands may share a source. An access to one is then nobody's in particular.
+        if len(owners) == 1:
+            owners[0].accesses.append(access)
+
+    def _done(self, fields: Fields) -> None:
+        work, cycle = self.rig.work, self.context.wires.cycle
+        if not work or work[0].taken is None or work[0].taken == cycle:
+            self._refuse("done came for no command (PORT-3, PORT-7)")
+        finished = work.popleft()
+        finished.cause, finished.cycles = fields["cause"], cycle - (finished.taken or 0)
+        self.ap.write(finished)
+
+    def _refuse(self, message: str) -> None:
+        raise ProtocolError(f"cycle {self.context.wires.cycle}: {message}")
+
+
+class UnitScoreboard(base.Scoreboard):
+    """Checks a finished command's cause and destination. The monitor has refused any write outside it."""
+
+    rig: UnitRig
+
+    def execute(self, work: Work) -> None:
+        """Runs the command on the reference's memory."""
+        raise NotImplementedError
+
+    def write(self, work: Work) -> None:
+        op, rig = work.job.op, self.rig
+        if late := next((access for access in work.accesses if not access.answered), None):
+            self.fail(f"{op}: done came before the answer to the {late} (PORT-7)")
+        cause = Cause.BUS_ERROR if work.job.bad_lines else Cause.NONE
+        self.expect(f"{op}: the cause (PORT-7)", work.cause, cause)
+        runs = [(start, region.size) for region in op.destination for start in region.starts]
+        if work.job.bad_lines:
+            written = set().union(*(access.span for access in work.accesses if access.write))
+            self.expect(f"{op}: bytes written despite a bus error (PORT-7)", len(written), len(op.writes))
+            rig.reference.load((start, rig.memory.read(start, size)) for start, size in runs)
+        else:
+            self.execute(work)
+            if difference := first_difference(rig.memory.read, rig.reference.read, runs):
+                self.fail(f"{op}: {difference}")
+        if (limit := work.job.cycle_limit) is not None and work.cycles > limit:
+            self.fail(f"{op} took {work.cycles} cycles, and its stated rate allows {limit} (TU-8, VU-7)")
+        self.compared += 1
+
+    def check_phase(self) -> None:
+        self.expect("unit_starved with no command (PORT-7)", self.rig.unit.get("starved"), 0)

@@ -1,0 +1,239 @@
+"""The L1's bench (MEM-5 to MEM-9, PORT-4 to PORT-6, PORT-10, PORT-11)."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+import pyuvm
+
+from tepin_spec.config import LINE_BYTES
+
+from .kit import base
+from .kit.cache import CacheDriver, CacheMonitor, CacheRig, CacheScoreboard, Flush, Prefetch, Request
+
+Transaction = Request | Prefetch | Flush
+_SCALAR_PORTS = ("load", "store")
+
+
+class CacheTest(base.BenchTest):
+    parts = base.Parts(CacheRig, CacheDriver, CacheMonitor, CacheScoreboard)
+    rig: CacheRig
+
+    def lines(self, count: int, step: int = 1) -> list[int]:
+        """Line numbers at a random place, which wrap at the end of the HBM."""
+        total = self.config.hbm_bytes // LINE_BYTES
+        first = self.random.choice((0, total - count // 2, self.random.randrange(total)))
+        return [(first + index * step) % total for index in range(count)]
+
+    def rivals(self, count: int) -> list[int]:
+        """Pairs of neighbouring lines that are a cache apart, and so fight for two sets."""
+        return [line ^ side for line in self.lines(count, self.rig.lines) for side in (0, 1)]
+
+    def request(self, port: str, line: int) -> Request:
+        random, client, address = self.random, self.rig.clients[port], line * LINE_BYTES
+        if port in _SCALAR_PORTS:
+            size = random.choice((1, 2, 4))
+            address += random.randrange(0, LINE_BYTES, size)
+        elif port == "fetch" or random.random() < 0.3:
+            size = client.width
+        else:
+            size = random.choice((client.width, random.randint(1, client.width)))
+            address = min(address + random.randrange(LINE_BYTES), self.config.hbm_bytes - size)
+        data = random.randbytes(size) if client.writes else None
+        return Request(port, address, size, data, stream=random.random() < 0.2)
+
+    def traffic(self, count: int, lines: Sequence[int], ports: Iterable[str] = ()) -> Iterator[Transaction]:
+        ports = list(ports or self.rig.clients)
+        for _ in range(count):
+            line = self.random.choice(lines)
+            if self.random.random() < 0.08:
+                yield Prefetch(
+                    line * LINE_BYTES + self.random.randrange(LINE_BYTES), self.random.random() < 0.5
+                )
+            else:
+                yield self.request(self.random.choice(ports), line)
+
+    def whole(self, port: str, lines: Iterable[int], *, stream: bool = False) -> Iterator[Request]:
+        """An aligned request of the port's width for each line."""
+        client = self.rig.clients[port]
+        for line in lines:
+            data = self.random.randbytes(client.width) if client.writes else None
+            yield Request(port, line * LINE_BYTES, client.width, data, stream)
+
+    def fetches(self, lines: Iterable[int]) -> int:
+        return sum(self.rig.hbm.fetches[line] for line in lines)
+
+
+@pyuvm.test()
+class OnePort(CacheTest):
+    """Each port on its own, with every size and alignment."""
+
+    def stimulus(self) -> Iterator[Transaction]:
+        lines = self.lines(6)
+        for port in self.rig.clients:
+            yield from (self.request(port, self.random.choice(lines)) for _ in range(30))
+            yield Flush()
+
+
+@pyuvm.test()
+class Sharing(CacheTest):
+    """All ports read and write the same few lines, from cold and when they are resident (PORT-6)."""
+
+    def stimulus(self) -> Iterator[Transaction]:
+        for count in (1, 2, 3, 8, 24):
+            yield from self.traffic(250, self.lines(count))
+            yield Flush()
+
+
+@pyuvm.test()
+class Evictions(CacheTest):
+    """Lines fight for a few sets, and then overflow the whole cache (MEM-9)."""
+
+    def stimulus(self) -> Iterator[Transaction]:
+        for lines in (self.rivals(5), self.rivals(10), self.rivals(40), self.lines(3 * self.rig.lines)):
+            yield from self.traffic(450, lines)
+        yield Flush()
+
+
+@pyuvm.test()
+class HostWrites(CacheTest):
+    """A flush keeps no line, so the next read sees what the host has written since (MEM-5)."""
+
+    def stimulus(self) -> Iterator[Transaction]:
+        lines = self.lines(12)
+        for _ in range(3):
+            yield from self.traffic(80, lines)
+            yield Flush()
+            image = [(line * LINE_BYTES, self.random.randbytes(LINE_BYTES)) for line in lines]
+            self.rig.memory.load(image)
+            self.rig.reference.load(image)
+
+
+@pyuvm.test()
+class WholeLineWrites(CacheTest):
+    """A write of a whole line fetches nothing, even where a fetch would fail (MEM-6, MEM-7)."""
+
+    async def main(self) -> None:
+        for port in ("tensor0_write", "vector_write0"):
+            lines = [*self.lines(40), *self.rivals(12)]
+            self.rig.hbm.bad_reads = set(lines[::5])
+            await self.play([*self.whole(port, lines), Flush()])
+            self.env.scoreboard.expect(
+                f"fetches for whole-line writes on {port} (MEM-6)", self.fetches(lines), 0
+            )
+
+
+@pyuvm.test()
+class FillsInFlight(CacheTest):
+    """With HBM silent, one port or prefetches alone get `lines_in_flight` fills started (MEM-6, PORT-4)."""
+
+    async def main(self) -> None:
+        rig, hbm = self.rig, self.rig.hbm
+        count = rig.backlog = min(self.config.lines_in_flight, rig.lines)
+        for port in ("tensor0_read", "vector_read0", "endpoint_read", *["prefetch"] * self.config.prefetch):
+            await self.play([Flush()])
+            lines, hbm.hold = self.lines(count), True
+            asks = (
+                [Prefetch(line * LINE_BYTES) for line in lines]
+                if port == "prefetch"
+                else self.whole(port, lines)
+            )
+            await self.play(asks, drain=False)
+            await self.context.wires.until(
+                lambda: hbm.open_reads >= count,
+                1000 + 30 * count,
+                lambda port=port: f"{count} fills in flight for {port} (MEM-6), and saw {hbm.open_reads}",
+            )
+            hbm.hold = False
+            await self.play(self.whole("tensor0_read", lines))
+
+
+@pyuvm.test()
+class BlockedPort(CacheTest):
+    """A client that takes no responses holds up no other port, even on its own lines (PORT-6)."""
+
+    async def main(self) -> None:
+        rig = self.rig
+        for port in ("tensor0_read", "fetch", "vector_read0"):
+            blocked, lines = rig.clients[port], self.rivals(20)
+            blocked.response.open, usual, rig.backlog = False, rig.backlog, 1000
+            await self.play((self.request(port, line) for line in lines), drain=False)
+            rig.backlog = usual
+            await self.play(
+                self.traffic(120, lines, (name for name in rig.clients if name != port)), drain=False
+            )
+            await self.context.wires.until(
+                lambda port=port: all(request.port == port for request in rig.unanswered()),
+                20_000,
+                f"the other ports' answers while {port} takes none (PORT-6)",
+            )
+            blocked.response.open = True
+            await self.play([Flush()])
+
+
+@pyuvm.test()
+class Streaming(CacheTest):
+    """Lines read with `stream` pass through without evicting the others (MEM-6)."""
+
+    calm = True
+
+    async def main(self) -> None:
+        lines = self.lines(self.rig.lines * 3 // 2)
+        kept, passing = lines[:32], lines[32:]
+        await self.play(self.whole("vector_read0", kept))
+        # A few at a time, so that no set is ever full of fills.
+        for first in range(0, len(passing), 16):
+            await self.play(self.whole("tensor0_read", passing[first : first + 16], stream=True))
+        await self.play(self.whole("vector_read0", kept))
+        self.env.scoreboard.expect(
+            "fetches of the lines read without stream (MEM-6)", self.fetches(kept), len(kept)
+        )
+
+
+@pyuvm.test()
+class Rates(CacheTest):
+    """On resident lines, a tensor or vector port moves a line a cycle."""
+
+    calm = True
+
+    async def main(self) -> None:
+        lines, wires, latency = self.lines(32), self.context.wires, 20
+        await self.play(self.whole("tensor0_read", lines))
+        for port in ("tensor0_read", "tensor0_write", "vector_read0", "vector_write0"):
+            start, requests = wires.cycle, list(self.whole(port, lines * 6))
+            await self.play(requests)
+            if (cycles := wires.cycle - start) > len(requests) + latency:
+                self.env.scoreboard.fail(f"{port} took {cycles} cycles for {len(requests)} resident lines")
+
+
+@pyuvm.test()
+class BusErrors(CacheTest):
+    """A failed fill fails each access that needs the line, and no other (MEM-7)."""
+
+    def stimulus(self) -> Iterator[Transaction]:
+        for lines in (self.lines(12), self.rivals(12)):
+            bad = self.rig.hbm.bad_reads = set(self.random.sample(lines, 3))
+            for item in self.traffic(250, lines):
+                # After a write of a whole bad line, a read fails or not as eviction decides.
+                if not (
+                    isinstance(item, Request)
+                    and item.data
+                    and item.size == LINE_BYTES
+                    and item.address / LINE_BYTES in bad
+                ):
+                    yield item
+            yield Flush()
+            bad.clear()
+            yield from self.traffic(60, lines)
+            yield Flush()
+
+
+@pyuvm.test()
+class WritebackError(CacheTest):
+    """A failed write-back raises `writeback_error` by the next flush, until reset (MEM-8, PORT-11)."""
+
+    def stimulus(self) -> Iterator[Transaction]:
+        lines = self.lines(8)
+        yield from (*self.traffic(40, lines), Flush())
+        self.rig.hbm.bad_writes = {lines[3]}
+        yield from (self.request("store", lines[3]), Flush())
+        self.rig.hbm.bad_writes = set()
+        yield from (*self.traffic(40, lines), Flush())
