@@ -1,0 +1,70 @@
+# Each target is a thin call of `tepin`. `make help` lists them.
+
+PYTHON    ?= python3
+CONFIG    ?= small
+MODEL     ?= HuggingFaceTB/SmolLM2-135M-Instruct
+PRECISION ?= mxfp8
+BENCH     ?= tensor
+SEED      ?= 1
+OUT       ?= out
+WAVES     ?= 0
+
+BIN   := .venv/bin
+TEPIN := $(BIN)/tepin
+READY := .venv/.ready
+
+# A value reaches the shell as one word, whatever it holds.
+quoted = '$(subst ','\'',$(value $1))'
+CHIP  = --config $(call quoted,CONFIG)
+WORK  = $(call quoted,MODEL) $(CHIP) --precision $(call quoted,PRECISION)
+
+.DEFAULT_GOAL := help
+.PHONY: help setup demo smoke verilog sim test lint regress bench spec clean
+
+help: ## list the targets
+	@sed -n 's/^\([a-z]*\):.*## /\1|/p' Makefile | awk -F'|' '{ printf "  make %-8s %s\n", $$1, $$2 }'
+	@echo "Variables: CONFIG=$(CONFIG) PRECISION=$(PRECISION) BENCH=$(BENCH) SEED=$(SEED) OUT=$(OUT) WAVES=$(WAVES) MODEL=$(MODEL)"
+
+setup: $(READY) ## create .venv, with Tepin and its test dependencies
+
+$(READY): pyproject.toml constraints.txt scripts/setup.py
+	$(PYTHON) scripts/setup.py
+	@touch $@
+
+demo: $(READY) ## generate the chip, run a real model on its RTL, and make the five comparisons
+	$(TEPIN) generate $(CHIP) --out $(call quoted,OUT)/verilog
+	$(TEPIN) verify $(WORK) --seed $(call quoted,SEED) --out $(call quoted,OUT)/demo
+
+smoke: $(READY) ## one bench and a small random model on the tiny chip; downloads no model
+	$(TEPIN) sim $(call quoted,BENCH) --config tiny --seed $(call quoted,SEED) --out $(call quoted,OUT)/smoke
+	$(BIN)/python scripts/random_model.py $(call quoted,OUT)/smoke/model
+	$(TEPIN) verify $(call quoted,OUT)/smoke/model --config tiny --precision $(call quoted,PRECISION) \
+		--only fsim-torch,fsim-rtl,emulation --out $(call quoted,OUT)/smoke
+
+verilog: $(READY) ## write the chip's Verilog into OUT
+	$(TEPIN) generate $(CHIP) --out $(call quoted,OUT)$(if $(filter file,$(origin OUT)),/verilog)
+
+sim: $(READY) ## run the pyuvm bench BENCH; WAVES=1 writes an FST
+	$(TEPIN) sim $(call quoted,BENCH) $(CHIP) --seed $(call quoted,SEED) $(if $(filter 1,$(WAVES)),--waves) \
+		--out $(call quoted,OUT)$(if $(filter file,$(origin OUT)),/sim)
+
+test: lint ## lint, then the tests: every bench, and a real model's layer on the RTL
+	$(BIN)/pytest -n 2 --dist worksteal
+
+lint: $(READY) ## ruff, mypy and import-linter
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+regress: $(READY) ## the long tests: whole models on the RTL, and more chips and seeds
+	$(BIN)/pytest -m regress -n 2 --dist worksteal
+
+bench: $(READY) ## measure cycles, accuracy and simulation speed
+	$(BIN)/python scripts/bench.py $(WORK)
+
+spec: $(READY) ## render the spec's tables from tepin_spec
+	$(BIN)/python -m tepin_spec.tables spec
+
+clean: ## remove ./out and the checkers' caches; .venv and the build cache stay
+	rm -rf out build dist .hypothesis .import_linter_cache .mypy_cache .pytest_cache .ruff_cache
