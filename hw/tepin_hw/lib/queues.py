@@ -117,7 +117,7 @@ class RamFifo(wiring.Component):
 
     def __init__(self, shape: ShapeLike, depth: int) -> None:
         self._width, self._depth = Shape.cast(shape).width, depth
-        super().__init__(_ends(shape))
+        super().__init__({**_ends(shape), "empty": Out(1)})
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
@@ -126,6 +126,7 @@ class RamFifo(wiring.Component):
         vacant = ~self.output.valid | self.output.ready
         m.d.comb += [
             self.input.ready.eq(level != self._depth),
+            self.empty.eq((level == 0) & ~self.output.valid),
             ram.write_enable.eq(fires(self.input)),
             ram.write_address.eq(tail),
             ram.write_data.eq(self.input.payload),

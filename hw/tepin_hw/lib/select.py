@@ -3,8 +3,8 @@
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
-from amaranth import Cat, Const, Module, Mux, Signal, Value
-from amaranth.hdl import ValueCastable, ValueLike
+from amaranth import Cat, Const, Module, Mux, Shape, Signal, Value
+from amaranth.hdl import ShapeLike, ValueCastable, ValueLike
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 from amaranth.utils import ceil_log2
@@ -38,6 +38,13 @@ def lowest_set(bits: Value) -> Value:
     return reduce_tree(lambda low, high: (low[0] | high[0], Mux(low[0], low[1], high[1])), leaves)[1]
 
 
+def index_of(one_hot: Value) -> Value:
+    """The index of the only set bit, or zero."""
+    positions = range(len(one_hot))
+    masks = [sum(1 << at for at in positions if at >> bit & 1) for bit in range(ceil_log2(len(one_hot)))]
+    return Cat((one_hot & mask).any() for mask in masks)
+
+
 def lookup(m: Module, index: Value, table: Sequence[int], width: int) -> Signal:
     """`table[index]` as logic, or zero past its end: a constant table that needs no initialised memory."""
     entry = Signal(width)
@@ -48,14 +55,32 @@ def lookup(m: Module, index: Value, table: Sequence[int], width: int) -> Signal:
     return entry
 
 
+class Selector(wiring.Component):
+    """`mux_tree` as a component, so that a crossbar can `place` many and elaborate one."""
+
+    inline = True
+
+    def __init__(self, shape: ShapeLike, count: int) -> None:
+        self.module_name = f"selector_{count}x{Shape.cast(shape).width}"
+        super().__init__({"index": In(range(count)), "choices": In(shape).array(count), "chosen": Out(shape)})
+
+    def elaborate(self, platform: object) -> Module:
+        m = Module()
+        m.d.comb += self.chosen.eq(mux_tree(self.index, self.choices))
+        return m
+
+
 class RoundRobin(wiring.Component):
     """Grants one of `requests` in the same cycle, as the one-hot `grant` and its `index`.
 
     In a cycle with `advance`, the granted requester moves to the back of the line.
     """
 
+    inline = True
+
     def __init__(self, count: int) -> None:
         self._count = count
+        self.module_name = f"round_robin_{count}"
         super().__init__(
             {
                 "requests": In(count),
@@ -76,13 +101,8 @@ class RoundRobin(wiring.Component):
             candidates.eq(Mux(favoured.any(), favoured, self.requests)),
             self.valid.eq(self.requests.any()),
             self.grant.eq(candidates & -candidates),
-            self.index.eq(Cat((self.grant & mask).any() for mask in self._index_masks())),
+            self.index.eq(index_of(self.grant)),
         ]
         with m.If(self.valid & self.advance):
             m.d.sync += after_last.eq(candidates ^ -candidates)
         return m
-
-    def _index_masks(self) -> list[int]:
-        """For each bit of an index, the requesters that have it set."""
-        requesters = range(self._count)
-        return [sum(1 << one for one in requesters if one >> bit & 1) for bit in range(len(self.index))]

@@ -1,1 +1,1 @@
-"""The L1 cache."""
+"""The L1 cache (spec/memory.md). `l1.py` gives the theory of operation."""

@@ -10,7 +10,8 @@ from importlib.metadata import version
 from tepin_spec.errors import InputError, ToolError
 from tepin_spec.files import cache_dir, write_atomically
 
-_PASSES = "proc -nomux -norom\nmemory_collect\nwrite_verilog -noattr"
+# Without -noopt, Yosys breaks each operation with a constant mask into single bits, which simulate slowly.
+_PASSES = "proc -nomux -norom -noopt\nmemory_collect\nwrite_verilog -noattr"
 _INITIAL_VALUE = re.compile(r"^ *attribute \\init .*\n", re.MULTILINE)
 _INITIAL_CONTENTS = re.compile(r"^ *cell \$meminit_v2 .*?^ *end\n", re.MULTILINE | re.DOTALL)
 _NONZERO_CONTENTS = re.compile(r"connect \\DATA .*'[01]*1")

@@ -1,0 +1,83 @@
+"""Joins every port to every bank."""
+
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+from amaranth import Cat, Const, Module, Mux, Signal, Value
+
+from ..hierarchy import place
+from ..lib.select import RoundRobin, Selector, reduce_tree
+from .bank import Bank
+from .ports import ReadPort, WritePort
+
+
+def _select(m: Module, name: str, index: Value, choices: Sequence[Any]) -> Any:
+    selector = place(m, name, Selector, choices[0].shape(), len(choices))
+    m.d.comb += selector.index.eq(index)
+    m.d.comb += [port.eq(choice) for port, choice in zip(selector.choices, choices, strict=True)]
+    return selector.chosen
+
+
+def _route(
+    m: Module, name: str, sources: Sequence[Any], sinks: Sequence[Any], barred: Sequence[Any]
+) -> list[Value]:
+    """Gives each sink, in turn, the lookups for its bank from the sources that its mask does not bar.
+
+    Returns the source that each sink is offered.
+    """
+    winners, grants = [], []
+    for bank, sink in enumerate(sinks):
+        arbiter = place(m, f"{name}{bank}_arbiter", RoundRobin, len(sources))
+        asking = Cat(source.valid & (source.p.bank == bank) for source in sources)
+        m.d.comb += [
+            arbiter.requests.eq(asking & ~barred[bank]),
+            arbiter.advance.eq(sink.ready),
+            sink.valid.eq(arbiter.valid),
+            sink.payload.eq(
+                _select(m, f"{name}{bank}", arbiter.index, [source.payload for source in sources])
+            ),
+        ]
+        winners.append(arbiter.index)
+        grants.append(Mux(sink.ready, arbiter.grant, 0))
+    granted = Signal(len(sources), name=f"{name}_granted")
+    m.d.comb += granted.eq(reduce_tree(operator.or_, grants))
+    m.d.comb += [source.ready.eq(bit) for source, bit in zip(sources, granted, strict=True)]
+    return winners
+
+
+def route_hints(m: Module, hints: Sequence[Any], banks: Sequence[Bank]) -> None:
+    _route(m, "hint", hints, [bank.hint for bank in banks], barred=[Const(0, len(hints))] * len(banks))
+
+
+def route_accesses(
+    m: Module,
+    writers: Sequence[WritePort],
+    readers: Sequence[ReadPort],
+    banks: Sequence[Bank],
+    fill_next: Sequence[Value],
+) -> None:
+    """`fill_next` marks the banks that write a fill in the next cycle, and so take no write in this one."""
+    links = [port.link for port in (*writers, *readers)]
+    barred = [Mux(filling, Const((1 << len(writers)) - 1, len(links)), 0) for filling in fill_next]
+    winners = _route(m, "access", [link.access for link in links], [bank.access for bank in banks], barred)
+
+    cancels = Signal(len(links))
+    m.d.comb += cancels.eq(Cat(link.cancel for link in links))
+    for number, (bank, winner) in enumerate(zip(banks, winners, strict=True)):
+        owner = Signal(range(len(links)), name=f"owner{number}")
+        m.d.sync += owner.eq(winner)
+        m.d.comb += bank.cancel.eq(cancels.bit_select(owner, 1))
+        m.d.comb += bank.store.eq(_select(m, f"store{number}", owner, [port.store for port in writers]))
+
+    for number, link in enumerate(links):
+        m.d.comb += link.outcome.eq(
+            _select(m, f"outcome{number}", link.tag_bank, [bank.outcome for bank in banks])
+        )
+        m.d.comb += link.filled.eq(
+            _select(m, f"filled{number}", link.data_bank, [bank.filled for bank in banks])
+        )
+    for number, port in enumerate(readers):
+        m.d.comb += port.line.eq(
+            _select(m, f"line{number}", port.link.data_bank, [bank.line for bank in banks])
+        )

@@ -1,0 +1,104 @@
+"""How the L1 is divided, where a line lives, and the messages that pass between its parts."""
+
+import operator
+from dataclasses import dataclass
+from typing import Any
+
+from amaranth import Cat, Value
+from amaranth.lib import data
+from amaranth.utils import ceil_log2, exact_log2
+
+from tepin_spec.config import LINE_BYTES, ChipConfig
+
+from ..lib.select import reduce_tree
+
+WAYS = 8
+LINE_BITS = 8 * LINE_BYTES
+OFFSET_BITS = exact_log2(LINE_BYTES)
+LINE_NUMBER_BITS = 32 - OFFSET_BITS
+
+# What a bank tells a port about an access. With neither `done` nor `wait`, the port tries again at once.
+OUTCOME = data.StructLayout({"done": 1, "wait": 1, "error": 1})
+STORE = data.StructLayout({"data": LINE_BITS, "mask": LINE_BYTES})
+
+
+def _fold(value: Value, width: int) -> Value:
+    return reduce_tree(operator.xor, [value[start : start + width] for start in range(0, len(value), width)])
+
+
+@dataclass(frozen=True)
+class Geometry:
+    """Banks × sets × `WAYS` lines. Both counts are powers of two."""
+
+    banks: int
+    sets: int
+
+    @classmethod
+    def of(cls, config: ChipConfig) -> "Geometry":
+        """A bank for each port that can be busy every cycle, and four for each HBM port."""
+        sets = config.l1_kib * 1024 // LINE_BYTES // WAYS
+        busy_ports = config.tensor_units + config.vector_read_ports + config.vector_write_ports
+        banks = min(1 << ceil_log2(max(busy_ports, 4 * config.hbm_ports)), sets // 2)
+        return cls(banks, sets // banks)
+
+    @property
+    def lines(self) -> int:
+        return self.banks * self.sets * WAYS
+
+    @property
+    def bank_bits(self) -> int:
+        return exact_log2(self.banks)
+
+    @property
+    def set_bits(self) -> int:
+        return exact_log2(self.sets)
+
+    @property
+    def tag_bits(self) -> int:
+        return LINE_NUMBER_BITS - self.bank_bits - self.set_bits
+
+    def locate(self, line: Value, message: Any) -> list[Any]:
+        """Statements that give `message` the bank, set and tag of a line number.
+
+        The bank and the set each fold in every higher bit, so that power-of-two strides spread out.
+        """
+        above_bank = line[self.bank_bits :]
+        return [
+            message.bank.eq(_fold(line, self.bank_bits)),
+            message.set.eq(_fold(above_bank, self.set_bits)),
+            message.tag.eq(above_bank[self.set_bits :]),
+        ]
+
+    def address(self, bank: Value, set_index: Value, tag: Value) -> Value:
+        """The inverse of `locate`, as a byte address."""
+        above_bank = Cat(set_index ^ _fold(tag, self.set_bits), tag)
+        return Cat(bank ^ _fold(above_bank, self.bank_bits), above_bank).shift_left(OFFSET_BITS)
+
+    @property
+    def lookup(self) -> data.StructLayout:
+        """An access or a hint. `whole` writes the whole line; `to_end` reads its last byte."""
+        flags = {"write": 1, "whole": 1, "stream": 1, "to_end": 1}
+        return data.StructLayout(
+            {"bank": self.bank_bits, "set": self.set_bits, "tag": self.tag_bits, **flags}
+        )
+
+    @property
+    def frame(self) -> data.StructLayout:
+        """One line's room in the cache. It is also the AXI ID of the read that fills it."""
+        return data.StructLayout({"way": exact_log2(WAYS), "set": self.set_bits, "bank": self.bank_bits})
+
+    @property
+    def fetch(self) -> data.StructLayout:
+        return data.StructLayout({"way": exact_log2(WAYS), "set": self.set_bits, "tag": self.tag_bits})
+
+    @property
+    def fill(self) -> data.StructLayout:
+        return data.StructLayout({"data": LINE_BITS, "frame": self.frame, "failed": 1})
+
+    @property
+    def filled(self) -> data.StructLayout:
+        return data.StructLayout({"set": self.set_bits, "valid": 1})
+
+    @property
+    def eviction(self) -> data.StructLayout:
+        return data.StructLayout({"data": LINE_BITS, "set": self.set_bits, "tag": self.tag_bits})

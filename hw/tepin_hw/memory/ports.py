@@ -1,0 +1,140 @@
+"""The L1's read and write ports (PORT-4, PORT-5)."""
+
+from typing import Any
+
+from amaranth import Cat, Const, Module, Mux, Signal, Value
+from amaranth.lib import memory, stream, wiring
+from amaranth.lib.wiring import In, Out
+
+from tepin_spec import ports
+from tepin_spec.config import LINE_BYTES
+
+from ..interfaces import members
+from ..lib.queues import Fifo, RamFifo, fires
+from .geometry import LINE_BITS, STORE, Geometry
+from .lookahead import Lookahead
+from .sequencer import REQUEST, SLOTS, Sequencer, bank_link
+
+
+def _client(channels: ports.Channels) -> dict[str, wiring.Member]:
+    return members(*(channel.flipped() for channel in channels))
+
+
+def _bits(byte_count: Value) -> Value:
+    return byte_count.shift_left(3)
+
+
+class ReadPort(wiring.Component):
+    """A read port of `width` bytes, which answers a hit in four cycles.
+
+    With a `lookahead`, that many more requests can wait, and `hint` asks for their lines. An access goes
+    only when its response has room, so a client that stalls holds nothing in any bank (PORT-6).
+    """
+
+    def __init__(self, geometry: Geometry, *, width: int, lookahead: int) -> None:
+        self._geometry, self._width, self._lookahead = geometry, width, lookahead
+        self.module_name = f"l1_read{width}" + ("_ahead" if lookahead else "")
+        hints = {"hint": Out(stream.Signature(geometry.lookup))} if lookahead else {}
+        super().__init__(
+            {
+                **_client(ports.read_port("client", width)),
+                "link": Out(bank_link(geometry)),
+                "line": In(LINE_BITS),
+                **hints,
+            }
+        )
+
+    def elaborate(self, platform: object) -> Module:
+        m = Module()
+        m.submodules.sequencer = sequencer = Sequencer(self._geometry, write=False)
+        m.submodules.responses = responses = Fifo(self.client_resp.payload.shape(), SLOTS)
+        wiring.connect(m, sequencer.link, wiring.flipped(self.link))
+        wiring.connect(m, responses.output, wiring.flipped(self.client_resp))
+        if self._lookahead:
+            self._queue_requests(m, sequencer, finished=responses.input.valid)
+        else:
+            wiring.connect(m, wiring.flipped(self.client_req), sequencer.request)
+        m.d.comb += [
+            sequencer.room.eq(sequencer.unanswered + responses.level < SLOTS),
+            responses.input.valid.eq(sequencer.served.valid & sequencer.served.p.last),
+            responses.input.p.data.eq(self._align(m, sequencer.served)),
+            responses.input.p.error.eq(sequencer.error),
+        ]
+        return m
+
+    def _queue_requests(self, m: Module, sequencer: Sequencer, finished: Value) -> None:
+        """Requests go straight to the sequencer while it keeps up, and through the backlog otherwise."""
+        m.submodules.backlog = backlog = RamFifo(REQUEST, self._lookahead)
+        m.submodules.scout = scout = Lookahead(self._geometry, self._lookahead)
+        wiring.connect(m, scout.hint, wiring.flipped(self.hint))
+        request = self.client_req
+        taken = Signal()
+        m.d.comb += [
+            request.ready.eq(backlog.input.ready & scout.request.ready),
+            taken.eq(fires(request)),
+            scout.request.valid.eq(taken),
+            scout.request.payload.eq(request.payload),
+            scout.served.eq(finished),
+            scout.enable.eq(sequencer.blocked | ~backlog.empty),
+            backlog.input.valid.eq(taken & ~(backlog.empty & sequencer.request.ready)),
+            backlog.input.payload.eq(request.payload),
+            backlog.output.ready.eq(sequencer.request.ready),
+            sequencer.request.valid.eq(Mux(backlog.empty, taken, backlog.output.valid)),
+            sequencer.request.payload.eq(Mux(backlog.empty, request.payload, backlog.output.payload)),
+        ]
+
+    def _align(self, m: Module, served: Any) -> Value:
+        """The request's bytes, from this line and the end of the one before it."""
+        width, part = 8 * self._width, served.p
+        previous_end = Signal(width, reset_less=True)
+        with m.If(served.valid & ~part.last):
+            m.d.sync += previous_end.eq(self.line[-width:])
+        first_line = Mux(part.second, previous_end.shift_left(LINE_BITS - width), self.line)
+        wanted = Const(2**width - 1) >> _bits((self._width - part.size)[:6])
+        return Cat(first_line, self.line[:width]).bit_select(_bits(part.offset), width) & wanted
+
+
+class WritePort(wiring.Component):
+    """A write port of `width` bytes. `store` holds an access's bytes in the cycle after it is taken."""
+
+    def __init__(self, geometry: Geometry, *, width: int) -> None:
+        self._geometry, self._width = geometry, width
+        self.module_name = f"l1_write{width}"
+        store = {"link": Out(bank_link(geometry)), "store": Out(STORE)}
+        super().__init__({**_client(ports.write_port("client", width)), **store})
+
+    def elaborate(self, platform: object) -> Module:
+        m = Module()
+        m.submodules.sequencer = sequencer = Sequencer(self._geometry, write=True)
+        m.submodules.slots = slots = memory.Memory(shape=8 * self._width, depth=SLOTS, init=[])
+        write = slots.write_port()
+        current = slots.read_port(domain="comb")
+        wiring.connect(m, sequencer.link, wiring.flipped(self.link))
+        request = self.client_req
+        m.d.comb += [
+            sequencer.request.valid.eq(request.valid),
+            sequencer.request.p.address.eq(request.p.address),
+            sequencer.request.p.size.eq(request.p.size),
+            request.ready.eq(sequencer.request.ready),
+            write.en.eq(fires(request)),
+            write.addr.eq(sequencer.tail),
+            write.data.eq(request.p.data),
+            current.addr.eq(sequencer.cursor),
+            self.client_resp.valid.eq(sequencer.served.valid & sequencer.served.p.last),
+            self.client_resp.p.error.eq(sequencer.error),
+        ]
+        self._align(m, sequencer, current.data)
+        return m
+
+    def _align(self, m: Module, sequencer: Sequencer, value: Value) -> None:
+        """Moves the bytes to their place in the first line or the second."""
+        part = sequencer.sending
+        # A window of one line slides down over the request, which has an empty line below it.
+        start = Mux(part.second, 2 * LINE_BYTES - part.offset, LINE_BYTES - part.offset)[:7]
+        wanted = Const(2**LINE_BYTES - 1) >> (LINE_BYTES - part.size)[:6]
+        aligned = Signal(LINE_BITS, reset_less=True)
+        mask = Signal(LINE_BYTES, reset_less=True)
+        with m.If(fires(sequencer.link.access)):
+            m.d.sync += aligned.eq(value.shift_left(LINE_BITS) >> _bits(start))
+            m.d.sync += mask.eq(wanted.shift_left(LINE_BYTES) >> start)
+        m.d.comb += [self.store.data.eq(aligned), self.store.mask.eq(mask)]
