@@ -67,7 +67,7 @@ def _read_shards(source: Source, index: Mapping[str, object]) -> dict[str, _Stor
 
 
 class Tensors:
-    """The tensors of a checkpoint in safetensors form. As in Hugging Face, a single file wins over an index."""
+    """A checkpoint's tensors. As in Hugging Face, a single file wins over an index."""
 
     def __init__(self, source: Source) -> None:
         self._label = source.label
