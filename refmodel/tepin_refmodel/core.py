@@ -97,7 +97,7 @@ class Core:
         self.retired = 0
 
     def step(self) -> Event | None:
-        """Runs an instruction, and says what it did outside the core. A halt or a fault leaves the PC on it."""
+        """Runs an instruction and says what it did outside the core. A halt or fault keeps the PC."""
         self._next_pc = (self.pc + 4) & WORD_MASK
         try:
             event = self._execute(self._fetch())

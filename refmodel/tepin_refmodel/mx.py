@@ -72,7 +72,7 @@ ELEMENTS = {
 def pack_nibbles(codes: Bytes) -> Bytes:
     """NUM-7: rows of E2M1 codes as bytes. An odd row ends in a high half of 0 (VU-6)."""
     codes = np.pad(codes, ((0, 0), (0, codes.shape[1] % 2)))
-    return codes[:, 0::2] | codes[:, 1::2] << 4
+    return (codes[:, 0::2] | codes[:, 1::2] << 4).astype(np.uint8)
 
 
 def unpack_nibbles(packed: Bytes) -> Bytes:

@@ -63,7 +63,7 @@ def _match(config: ChipConfig, messages: dict[int, Message]) -> dict[int, Messag
 
 
 def exchange(config: ChipConfig, ups: Sequence[Sequence[Message]]) -> list[list[Message]]:
-    """Each slice's messages down, for its messages up. They end at a mismatch, or where a member never joins."""
+    """Each slice's messages down, for those up. They end at a mismatch or where a member never joins."""
     queues = [deque(messages) for messages in ups]
     downs: list[list[Message]] = [[] for _ in ups]
     while answered := answers(config, [queue[0] if queue else None for queue in queues]):

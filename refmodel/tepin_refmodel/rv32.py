@@ -1,4 +1,4 @@
-"""What RV32IM's instructions compute (ISA-1). Operands are unsigned; the core keeps a result's low 32 bits."""
+"""What RV32IM's instructions compute (ISA-1), from unsigned operands. The core keeps the low 32 bits."""
 
 import operator
 from collections.abc import Callable
