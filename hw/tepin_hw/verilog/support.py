@@ -28,7 +28,10 @@ def verilator_configuration(entries: Iterable[Entry], prefix: str) -> str:
 
 
 def assertion_checker(name: str) -> str:
-    """The module behind `require`. It is empty in synthesis."""
+    """The module behind `require`. It is empty in synthesis.
+
+    The message has no instance path, which would give every instance its own copy of the simulator's code.
+    """
     return f"""\
 module {name}(clk, rst, violated);
   parameter MESSAGE = "";
@@ -41,7 +44,7 @@ module {name}(clk, rst, violated);
 `else
   always @(posedge clk)
     if (!rst && violated) begin
-      $display("assertion failed in %m: %0s", MESSAGE);
+      $display("assertion failed: %0s", MESSAGE);
       $stop;
     end
 `endif

@@ -11,12 +11,13 @@ _NAME = r"(?:\\\S+ |[A-Za-z_][\w$]*)"
 _FLIP_FLOP = re.compile(rf"^  always @\(posedge clk\)\n    ({_NAME}) <= (_\d+_);\n", re.MULTILINE)
 _PROCESS = re.compile(r"^  always @\* begin\n(    (_\d+_) = .*\n(?:    .*\n)*)  end\n", re.MULTILINE)
 _TEMPORARY = re.compile(r"^  reg (?:\[\d+:0\] )?(_\d+_);\n", re.MULTILINE)
-_ALIAS = re.compile(r"^  (?:wire (?:\[-?\d+:0\] )?|assign )(\\\S*\$\S*) (?:;| = .*;)\n", re.MULTILINE)
+_ALIAS = re.compile(r"^  (?:wire (?:\[\d+:0\] )?|assign )(\\\S*\$\S*) (?:;| = .*;)\n", re.MULTILINE)
+_ZERO_WIDTH = re.compile(r"^  (wire|reg) \[-1:0\] .*\n", re.MULTILINE)
 
 
 def split_modules(verilog: str) -> dict[str, str]:
     """Each module's text by its name. Amaranth's `parent.child` becomes `parent_child`."""
-    verilog = _WAKE_UP.sub("", verilog)
+    verilog = _ZERO_WIDTH.sub("", _WAKE_UP.sub("", verilog))
     nested = {match[1] for match in _MODULE.finditer(verilog) if match[1].startswith("\\")}
     for name in nested:
         plain = re.sub(r"\W+", "_", name[1:])
