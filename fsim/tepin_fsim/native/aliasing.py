@@ -1,0 +1,101 @@
+"""Finds the overlaps that TILE-6 leaves undefined, exactly, and records writes for MEM-4."""
+
+import numpy as np
+
+from tepin_spec.isa import Collective, Unit, VectorOp
+
+from ..state import A, D, Undefined
+from .checks import OPERATION_MASK, region_end
+from .primitives import Record, compiled, inlined, pointer
+
+
+@compiled
+def _overlaps(written: Record, offset: int, size: int, other: Record, other_size: int) -> bool:
+    """Whether `size` bytes at `offset` in any run of `written` meet the first `other_size` of a run of `other`."""
+    if region_end(written) <= other.address or region_end(other) <= written.address:
+        return False
+    for row in range(written.rows):
+        start = written.address + row * written.stride + offset - other.address
+        if start + size > 0:
+            # Runs are equally long, so the last that starts before this one ends reaches the furthest.
+            last = min((start + size - 1) // other.stride, other.rows - 1) if other.stride else 0
+            if last * other.stride + other_size > start:
+                return True
+    return False
+
+
+@inlined
+def _is_collective(core: Record, operation: Collective) -> bool:
+    return core.unit == Unit.COLLECTIVE and core.operation & OPERATION_MASK == operation
+
+
+@inlined
+def _shares(core: Record) -> tuple[int, int, int]:
+    """The count, pitch and size in bytes of the parts that are written of each row of `d` (NET-2)."""
+    if _is_collective(core, Collective.ALLGATHER):
+        return core.members, 4 * core.k, 4 * core.n
+    return 1, 0, core.slots[D].elements.bytes
+
+
+@inlined
+def _is_exempt(core: Record, source: Record) -> bool:
+    """Whether a source may overlap `d`: it is `d` itself, or it is not read."""
+    if _is_collective(core, Collective.BROADCAST) and core.index % core.members != core.k:
+        return True
+    element_wise = core.unit == Unit.VECTOR and core.operation < VectorOp.VREDSUM.value
+    in_place = core.unit == Unit.COLLECTIVE and not _is_collective(core, Collective.ALLGATHER)
+    d = core.slots[D]
+    return (
+        (element_wise or in_place)
+        and source.address == d.address
+        and source.format == d.format
+        and (source.stride == d.stride or core.m == 1)
+        and (not source.broadcast or core.n == 1)
+    )
+
+
+@compiled
+def find_overlap(core: Record) -> Undefined:
+    elements, scales = core.slots[D].elements, core.slots[D].scales
+    if elements.rows == 0:
+        return Undefined.NONE
+    shares, pitch, size = _shares(core)
+    start = np.int64(0)
+    if (elements.rows > 1 and elements.stride < size) or (scales.rows > 1 and scales.stride < scales.bytes):
+        return Undefined.WRITES_TWICE
+    if _overlaps(elements, start, size, scales, scales.bytes):
+        return Undefined.WRITES_TWICE
+    for share in range(1, shares):
+        # Shares are evenly spaced, so two of them meet only if one meets the first.
+        if _overlaps(elements, share * pitch, size, elements, size):
+            return Undefined.WRITES_TWICE
+
+    for index in range(A, 4):
+        source = core.slots[index]
+        if not source.used or _is_exempt(core, source):
+            continue
+        if _overlaps(scales, start, scales.bytes, source.elements, source.elements.bytes):
+            return Undefined.WRITES_SOURCE
+        for share in range(shares):
+            for read in (source.elements, source.scales):
+                if _overlaps(elements, share * pitch, size, read, read.bytes):
+                    return Undefined.WRITES_SOURCE
+    return Undefined.NONE
+
+
+@compiled
+def _mark(core: Record, region: Record, offset: int, size: int) -> None:
+    written, epoch = pointer(core.written, np.uint8), core.epoch
+    for row in range(region.rows):
+        start = region.address + row * region.stride + offset
+        for word in range(start >> 2, start + size + 3 >> 2):
+            written[word] = epoch
+
+
+@inlined
+def mark_written(core: Record) -> None:
+    d = core.slots[D]
+    shares, pitch, size = _shares(core)
+    for share in range(shares):
+        _mark(core, d.elements, share * pitch, size)
+    _mark(core, d.scales, np.int64(0), d.scales.bytes)

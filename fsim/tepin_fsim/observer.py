@@ -1,0 +1,100 @@
+"""What an observer learns of a tile instruction."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+from tepin_spec.isa import TILE_INSTRUCTIONS, Collective, Format, Slot, TensorOp, Unit
+
+from .collectives import header_of
+from .state import Core, RegionState
+
+_NAMES = [(each.mask, each.match, each.name) for each in TILE_INSTRUCTIONS]
+
+
+@dataclass(frozen=True)
+class Region:
+    """`rows` runs of `bytes` bytes, `stride` apart (TILE-4)."""
+
+    address: int
+    stride: int
+    rows: int
+    bytes: int
+
+
+@dataclass(frozen=True)
+class Operand:
+    """A slot (TILE-1), with the shape that the instruction gives it: 0 × 0 if M or N is 0."""
+
+    address: int
+    stride: int
+    format: Format
+    broadcast: bool
+    stream: bool
+    scale_address: int
+    scale_stride: int
+    rows: int
+    columns: int
+
+
+@dataclass(frozen=True)
+class TileEvent:
+    """A tensor, vector or collective instruction that has just finished.
+
+    `k` is the register, whether or not the instruction uses it, and `slots` holds only those that it uses.
+    `reads` and `writes` are exactly the bytes touched, with no empty region. A source that was `d` itself
+    has already been overwritten.
+    """
+
+    slice: int
+    pc: int
+    word: int
+    m: int
+    n: int
+    k: int
+    slots: Mapping[Slot, Operand]
+    reads: tuple[Region, ...]
+    writes: tuple[Region, ...]
+
+    @property
+    def name(self) -> str:
+        """The mnemonic."""
+        return next(name for mask, match, name in _NAMES if self.word & mask == match)
+
+
+Observer = Callable[[TileEvent], None]
+
+
+def _regions(*regions: RegionState) -> list[Region]:
+    return [Region(each.address, each.stride, each.rows, each.bytes) for each in regions if each.rows]
+
+
+def event_of(core: Core) -> TileEvent:
+    """Describes the instruction at the core's PC."""
+    slots, reads, writes = {}, [], []
+    for index, slot in zip(Slot, core.slots, strict=True):
+        if slot.used:
+            slots[index] = Operand(
+                slot.address,
+                slot.stride,
+                Format(slot.format),
+                bool(slot.broadcast),
+                bool(slot.stream),
+                slot.scale_address,
+                slot.scale_stride,
+                slot.rows,
+                slot.columns,
+            )
+            (writes if index == Slot.D else reads).extend(_regions(slot.elements, slot.scales))
+
+    if core.unit == Unit.TENSOR and core.operation in (TensorOp.MMA_NT, TensorOp.MMA_NN):
+        reads += writes
+    elif core.unit == Unit.COLLECTIVE and writes:  # NET-2
+        operation, d = header_of(core).operation, writes[0]
+        if operation == Collective.ALLGATHER:
+            starts = (d.address + 4 * core.k * rank for rank in range(core.members))
+            writes = [Region(start, d.stride, d.rows, 4 * core.n) for start in starts]
+        elif operation == Collective.BROADCAST and core.index % core.members != core.k:
+            reads = []
+    return TileEvent(
+        core.index, core.pc, core.word, core.m, core.n, core.k, slots, tuple(reads), tuple(writes)
+    )

@@ -1,0 +1,5 @@
+"""Torch mode: tile instructions as ordinary PyTorch operators."""
+
+from .units import TorchUnits
+
+__all__ = ["TorchUnits"]
