@@ -1,0 +1,1 @@
+"""The tensor unit (spec/tensor.md)."""
