@@ -8,9 +8,11 @@ from .graph import Add, Attention, Embedding, GatedSilu, Linear, Model, Node, Rm
 from .rope import read_rotation
 
 MAX_LAYERS = 1024
+MAX_VOCABULARY = 1 << 22
 MAX_WIDTH = 65504  # the largest multiple of 32 that a tile instruction's dimension holds
-MAX_VOCABULARY = 1 << 24  # the argmax carries token ids as FP32
+MAX_HEADS = 256  # a step's rows × heads is one such dimension
 _EMBEDDING, _HEAD = "model.embed_tokens.weight", "lm_head.weight"
+_CONTEXT = "max_position_embeddings"
 
 # Settings of related models that these graphs lack, with the values that change nothing.
 _UNSUPPORTED: dict[str, tuple[object, ...]] = {
@@ -45,6 +47,7 @@ class _Decoder:
     qk_norm: bool = False
     default_kv_heads: int | None = None
     default_head_dim: int | None = None
+    default_context: int = 2048
 
 
 def _llama(settings: Settings, layers: int) -> _Decoder:
@@ -59,7 +62,11 @@ def _mistral(settings: Settings, layers: int) -> _Decoder:
     settings.require("layer_types")
     settings.require("attention_bias", False)
     settings.require("mlp_bias", False)
-    return _Decoder(windows=(settings.optional_count("sliding_window", 4096),) * layers, default_kv_heads=8)
+    return _Decoder(
+        windows=(settings.optional_count("sliding_window", 4096),) * layers,
+        default_kv_heads=8,
+        default_context=131072,
+    )
 
 
 def _qwen_windows(settings: Settings, layers: int) -> Windows:
@@ -75,7 +82,9 @@ def _qwen_windows(settings: Settings, layers: int) -> Windows:
 
 def _qwen2(settings: Settings, layers: int) -> _Decoder:
     settings.require("mlp_bias", False)
-    return _Decoder(windows=_qwen_windows(settings, layers), qkv_bias=True, default_kv_heads=32)
+    return _Decoder(
+        windows=_qwen_windows(settings, layers), qkv_bias=True, default_kv_heads=32, default_context=32768
+    )
 
 
 def _qwen3(settings: Settings, layers: int) -> _Decoder:
@@ -87,6 +96,7 @@ def _qwen3(settings: Settings, layers: int) -> _Decoder:
         o_bias=bias,
         qk_norm=True,
         default_kv_heads=32,
+        default_context=32768,
         default_head_dim=128,
     )
 
@@ -100,7 +110,7 @@ _FAMILIES: dict[str, tuple[str, Callable[[Settings, int], _Decoder]]] = {
 
 
 def _attention(settings: Settings, family: _Decoder, x: Node, epsilon: float) -> Node:
-    heads = settings.count("num_attention_heads", 32, high=1024)
+    heads = settings.count("num_attention_heads", 32, high=MAX_HEADS)
     kv_heads = settings.optional_count("num_key_value_heads", family.default_kv_heads) or heads
     head_dim = settings.count(
         "head_dim", family.default_head_dim or x.width // heads, high=MAX_WIDTH // heads
@@ -109,7 +119,7 @@ def _attention(settings: Settings, family: _Decoder, x: Node, epsilon: float) ->
         settings.refuse("num_key_value_heads", f"it must divide the {heads} attention heads")
     if head_dim % 2:
         settings.refuse("head_dim", f"rotary embedding needs an even head size, not {head_dim}")
-    rotation = read_rotation(settings, head_dim, settings.count("max_position_embeddings", 2048))
+    rotation = read_rotation(settings, head_dim, settings.count(_CONTEXT, family.default_context))
 
     name = "model.layers.{layer}.self_attn"
     q: Node = Linear(f"{name}.q_proj", x, heads * head_dim, "attention", family.qkv_bias)
@@ -123,7 +133,7 @@ def _attention(settings: Settings, family: _Decoder, x: Node, epsilon: float) ->
 
 
 def _mlp(settings: Settings, family: _Decoder, x: Node) -> Node:
-    name, size = "model.layers.{layer}.mlp", settings.count("intermediate_size")
+    name, size = "model.layers.{layer}.mlp", settings.count("intermediate_size", high=MAX_WIDTH)
     gate = Linear(f"{name}.gate_proj", x, size, "ffn", family.mlp_bias)
     up = Linear(f"{name}.up_proj", x, size, "ffn", family.mlp_bias)
     return Linear(f"{name}.down_proj", GatedSilu(f"{name}.act_fn", gate, up), x.width, "ffn", family.mlp_bias)
@@ -157,4 +167,5 @@ def build_model(settings: Settings, stored: Container[str] = ()) -> Model:
     logits = Linear(
         "lm_head", RmsNorm("model.norm", stream, hidden, epsilon), vocabulary, "head", tied_to=head
     )
-    return Model(stream, Embedding("model.embed_tokens", vocabulary, hidden, table), layer, layers, logits)
+    embedding = Embedding("model.embed_tokens", vocabulary, hidden, table)
+    return Model(stream, embedding, layer, layers, logits, settings.count(_CONTEXT, family.default_context))

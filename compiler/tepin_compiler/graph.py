@@ -153,6 +153,8 @@ class Model:
     layer: Node
     layers: int
     logits: Node
+    context: int
+    """The longest sequence that it was trained for."""
 
     def nodes(self) -> Iterator[Node]:
         yield self.embedding

@@ -138,7 +138,7 @@ class TensorInfo:
 
     Element `i` of the piece is element `origin + i` of the logical tensor, and lies `sum(i * strides)`
     elements from `address`. An MX piece has a scale byte for every 32 elements along the last axis, at
-    `scale_address` with `scale_strides`. A `partial` tensor is the sum of its pieces.
+    `scale_address` with `scale_strides`.
     """
 
     name: str
@@ -153,7 +153,6 @@ class TensorInfo:
     logical_shape: tuple[int, ...]
     scale_address: int | None = None
     scale_strides: tuple[int, ...] = ()
-    partial: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)

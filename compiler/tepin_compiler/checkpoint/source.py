@@ -63,6 +63,12 @@ class Source:
                 f"({type(error).__name__}). Check the name, the network and, for a gated model, your login."
             ) from error
 
+    def folder(self) -> Path:
+        """Where the files that `find` has returned lie."""
+        config = self.find("config.json", needed=True)
+        assert config is not None
+        return config.parent
+
     def read_json(self, file: str, *, needed: bool = False) -> dict[str, Any] | None:
         if (path := self.find(file, needed=needed)) is None:
             return None

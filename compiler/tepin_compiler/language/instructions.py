@@ -1,0 +1,201 @@
+"""The tile instructions as functions. Each writes its first argument, and takes its sizes from the tiles.
+
+A vector source may be a Python number, or have one row or one column, which then repeats as in numpy.
+"""
+
+import struct
+from collections.abc import Callable, Hashable, Sequence
+
+from tepin_spec.isa import MAX_DIMENSION, Format, Scope, Slot
+
+from .scalars import Int, is_known, parts, to_register
+from .tiles import MX_FORMATS, Tile, Transposed, row_bytes
+from .trace import KernelError, current
+
+Source = Tile | float
+
+_FLOATS = (Format.F32, Format.BF16)
+_FP8 = (Format.E4M3, Format.E5M2)
+_MODES = {  # TU-2
+    (Format.BF16, Format.BF16),
+    (Format.E2M1, Format.E2M1),
+    *((a, b) for a in _FP8 for b in MX_FORMATS),
+}
+
+
+def _set_state(name: str, slot: Slot | None, values: Sequence[Int], **fields: int) -> None:
+    """Emits a set-up instruction, unless the state that it would set is already there (TILE-1)."""
+    trace = current()
+    state: Hashable = (*map(parts, values), *fields.values())
+    if trace.tile_state.get((name, slot)) != state:
+        registers = {f"rs{index}": to_register(value) for index, value in enumerate(values, 1)}
+        trace.emit(name, None, **registers, **fields, **({} if slot is None else {"slot": slot}))
+        trace.tile_state[name, slot] = state
+
+
+def _bind(slot: Slot, tile: Tile, *, repeat_row: bool = False, broadcast: bool = False) -> None:
+    stride = 0 if repeat_row else tile.stride
+    _set_state(
+        "tset", slot, (tile.address, stride), format=tile.format, broadcast=broadcast, stream=tile.stream
+    )
+    if tile.scales:
+        _set_state("tscale", slot, (tile.scales.address, tile.scales.stride))
+
+
+def _issue(name: str, rows: Int, columns: Int, depth: Int | None = None, **fields: int) -> None:
+    for size in (rows, columns, depth):
+        if isinstance(size, int) and size > MAX_DIMENSION:
+            raise KernelError(f"a size of {size:,} is above an instruction's limit of {MAX_DIMENSION:,}")
+    if depth is not None:
+        _set_state("tsetk", None, (depth,))
+    current().emit(name, None, rs1=to_register(rows), rs2=to_register(columns), **fields)
+
+
+def _is_empty(tile: Tile) -> bool:
+    return is_known(tile.rows, 0) or is_known(tile.columns, 0)
+
+
+def _check_equal(what: str, a: Int, b: Int) -> None:
+    if isinstance(difference := a - b, int) and difference:
+        sizes = f"{a} and {b}" if isinstance(a, int) else f"by {abs(difference)}"
+        raise KernelError(f"the operands' {what} differ: {sizes}")
+
+
+def _check_format(tile: Tile, allowed: Sequence[Format]) -> None:
+    if tile.format not in allowed:
+        raise KernelError(
+            f"expected a tile of {' or '.join(f.name for f in allowed)}, not {tile.format.name}"
+        )
+
+
+def _bind_source(slot: Slot, source: Source, rows: Int, columns: Int) -> None:
+    if not isinstance(source, Tile):
+        bits = int.from_bytes(struct.pack("<f", source), "little")
+        _set_state("tset", slot, (bits, 0), format=Format.IMM)
+        return
+    _check_format(source, _FLOATS)
+    repeat_row = is_known(source.rows, 1) and not is_known(rows, 1)
+    broadcast = is_known(source.columns, 1) and not is_known(columns, 1)
+    _check_equal("rows", rows if repeat_row else source.rows, rows)
+    _check_equal("columns", columns if broadcast else source.columns, columns)
+    _bind(slot, source, repeat_row=repeat_row, broadcast=broadcast)
+
+
+def _elementwise(name: str, out: Tile, *sources: Source, formats: Sequence[Format] = _FLOATS) -> None:
+    _check_format(out, formats)
+    if _is_empty(out):
+        return
+    _bind(Slot.D, out)
+    for slot, source in zip((Slot.A, Slot.B, Slot.C), sources, strict=False):
+        _bind_source(slot, source, out.rows, out.columns)
+    _issue(name, out.rows, out.columns)
+
+
+def _unary(name: str) -> Callable[[Tile, Source], None]:
+    return lambda out, a: _elementwise(name, out, a)
+
+
+def _binary(name: str) -> Callable[[Tile, Source, Source], None]:
+    return lambda out, a, b: _elementwise(name, out, a, b)
+
+
+def _reduction(name: str) -> Callable[[Tile, Tile], None]:
+    def reduce(out: Tile, a: Tile) -> None:
+        _check_format(out, (Format.F32,))
+        _check_equal("rows", out.rows, a.rows)
+        _check_equal("columns", out.columns, 1)
+        if not _is_empty(a):
+            _bind(Slot.D, out)
+            _bind_source(Slot.A, a, a.rows, a.columns)
+            _issue(name, a.rows, a.columns)
+
+    return reduce
+
+
+# VU-2
+copy = _unary("vmov")
+int_to_float = _unary("vitof")
+exp2 = _unary("vexp2")
+reciprocal = _unary("vrcp")
+rsqrt = _unary("vrsqrt")
+add = _binary("vadd")
+subtract = _binary("vsub")
+multiply = _binary("vmul")
+minimum = _binary("vmin")
+maximum = _binary("vmax")
+less = _binary("vlt")
+less_or_equal = _binary("vle")
+equal = _binary("veq")
+# VU-3 to VU-5
+reduce_sum = _reduction("vredsum")
+reduce_max = _reduction("vredmax")
+argmax = _reduction("vargmax")
+
+
+def select(out: Tile, condition: Source, if_true: Source, if_false: Source) -> None:
+    _elementwise("vsel", out, if_true, if_false, condition)
+
+
+def column_index(out: Tile) -> None:
+    _elementwise("viota", out)
+
+
+def quantize(out: Tile, a: Source, rule: str) -> None:
+    """Fills an MX tile and its scales (VU-6)."""
+    if rule not in ("floor", "ceil"):
+        raise KernelError(f"the scale rule must be 'floor' or 'ceil', not {rule!r}")
+    _elementwise(f"vquant.{rule}", out, a, formats=MX_FORMATS)
+
+
+def matmul(out: Tile, a: Tile, b: Tile | Transposed, *, accumulate: bool = False) -> None:
+    """out = a × b, or with `accumulate` out + a × b. An MX `b` must be transposed (TU-1)."""
+    stored = b.tile if isinstance(b, Transposed) else b
+    _check_format(out, (Format.F32,))
+    if (a.format, stored.format) not in _MODES or (stored is b and stored.format != Format.BF16):
+        form = stored.format.name + ("" if stored is b else " transposed")
+        raise KernelError(f"a tensor unit cannot multiply {a.format.name} by {form} (TU-2)")
+    _check_equal("rows", out.rows, a.rows)
+    _check_equal("columns", out.columns, b.columns)
+    _check_equal("depths", a.columns, b.rows)
+    if not _is_empty(out):
+        for slot, tile in ((Slot.D, out), (Slot.A, a), (Slot.B, stored)):
+            _bind(slot, tile)
+        name = ("mma" if accumulate else "mm") + (".nn" if stored is b else ".nt")
+        _issue(name, out.rows, out.columns, a.columns)
+
+
+def _collective(name: str, out: Tile, a: Tile, scope: Scope, depth: Int | None = None) -> None:
+    _check_equal("rows", out.rows, a.rows)
+    if name != "allgather":
+        _check_equal("columns", out.columns, a.columns)
+    for slot, tile in ((Slot.D, out), (Slot.A, a)):
+        _check_format(tile, (Format.F32,))
+        _bind(slot, tile)
+    _issue(name, a.rows, a.columns, depth, scope=scope)
+
+
+def all_reduce_sum(out: Tile, a: Tile, scope: Scope = Scope.CHIP) -> None:
+    _collective("allreduce.sum", out, a, scope)
+
+
+def all_reduce_max(out: Tile, a: Tile, scope: Scope = Scope.CHIP) -> None:
+    _collective("allreduce.max", out, a, scope)
+
+
+def all_gather(out: Tile, a: Tile, scope: Scope = Scope.CHIP) -> None:
+    """Sets the members' tiles side by side, in order of rank (NET-2)."""
+    _collective("allgather", out, a, scope, a.columns)
+
+
+def broadcast(out: Tile, a: Tile, root: Int, scope: Scope = Scope.CHIP) -> None:
+    _collective("broadcast", out, a, scope, root)
+
+
+def barrier(scope: Scope = Scope.CHIP) -> None:
+    current().emit("barrier", scope=scope)
+
+
+def prefetch(tile: Tile) -> None:
+    """Asks the L1 for a tile's elements (TILE-7)."""
+    _bind(Slot.A, tile)
+    _issue("prefetch", tile.rows, row_bytes(tile.columns, tile.format))

@@ -1,0 +1,213 @@
+"""Attention: rotation, the KV cache and the softmax, for the KV heads and positions that a slice holds."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from tepin_spec.isa import Format
+from tepin_spec.program import TensorInfo
+
+from .. import language as tl
+from ..graph import Attention
+from ..kernels import attention as kernels
+from ..kernels import pointwise
+from ..kernels.request import Chunks, look_up_angles, spread_positions
+from ..placement import POSITION_BLOCK
+from .state import State, Value
+
+_ANGLES = "model.rotary_emb"
+_COS, _SIN = f"{_ANGLES}:cos", f"{_ANGLES}:sin"
+_SHORT_CONTEXT = 64
+
+
+class AttentionLowering:
+    """Made before the loop over layers, where it prepares what they all share."""
+
+    def __init__(self, state: State, node: Attention, chunks: Chunks) -> None:
+        target = state.target
+        self.state, self.node, self.chunks = state, node, chunks
+        self.shares = target.placement.heads(node)
+        self.heads = self.shares.of(state.slice)
+        self.group = node.q.width // node.k.width
+        self.group_width = self.group * node.head_dim
+        self.positions = kernels.Positions(state.slice % self.shares.copies, self.shares.copies)
+        self.rounds = -(-target.max_context // (POSITION_BLOCK * self.positions.ways))
+        self.capacity = self.rounds * POSITION_BLOCK
+        self.keys = self._allocate_cache(f"{node.name}:keys")
+        self.values = self._allocate_cache(f"{node.name}:values")
+        self.cos, self.sin = state.buffer(self.group_width), state.buffer(self.group_width)
+        self.query_positions = state.buffer(self.group)
+        with state.operation(_ANGLES, "rope_angles", [], [_COS, _SIN]):
+            if self.heads:
+                self._prepare_rows()
+
+    def _prepare_rows(self) -> None:
+        state, rotation, context = self.state, self.node.rotation, self.state.target.max_context
+        table = state.memory.constant(rotation, context, rotation.head_dim, lambda: rotation.table(context))
+        state.memory.describe(
+            f"{_ANGLES}:table", table, (context, rotation.head_dim), (0, 0), kind="constant"
+        )
+        look_up_angles(self.cos[: state.rows], self.sin[: state.rows], self.chunks, table)
+        spread_positions(self.query_positions[: state.rows], self.chunks.request)
+        state.result(_COS, self.cos, rotation.head_dim)
+        state.result(_SIN, self.sin, rotation.head_dim)
+
+    def _allocate_cache(self, name: str) -> int:
+        """A BF16 matrix of this slice's positions for each layer, head and sequence, in that order."""
+        target, size = self.state.target, self.node.head_dim
+        layers, sequences = target.model.layers, target.max_sequences
+        head_bytes = 2 * sequences * self.capacity * size
+        address = self.state.memory.allocate(layers * len(self.heads) * head_bytes)
+        for layer in range(layers):
+            for index, head in enumerate(self.heads):
+                piece = TensorInfo(
+                    name=name.format(layer=layer),
+                    layer=layer,
+                    slice=self.state.slice,
+                    kind="cache",
+                    format="bf16",
+                    address=address + (layer * len(self.heads) + index) * head_bytes,
+                    shape=(sequences, self.rounds, 1, POSITION_BLOCK, size),
+                    strides=(self.capacity * size, POSITION_BLOCK * size, 0, size, 1),
+                    origin=(0, 0, self.positions.way, 0, head * size),
+                    logical_shape=(
+                        sequences,
+                        self.rounds,
+                        self.positions.ways,
+                        POSITION_BLOCK,
+                        self.node.k.width,
+                    ),
+                )
+                self.state.memory.tensors[piece] = None
+        return address
+
+    def _cache(self, address: int, head: tl.Int, sequence: tl.Int) -> tl.Tile:
+        size = self.node.head_dim
+        index = (self.state.layer * len(self.heads) + head) * self.state.target.max_sequences + sequence
+        tile = tl.Tile.dense(address + index * 2 * self.capacity * size, self.capacity, size, Format.BF16)
+        return replace(tile, stream=True)
+
+    def _own(self, value: Value, width: int, head: tl.Int) -> tl.Tile:
+        """The step's rows of one of this slice's heads, which has `width` columns."""
+        ours = value.columns(range(self.heads.start * width, self.heads.stop * width))
+        return ours[: self.state.rows, head * width : (head + 1) * width]
+
+    def _band(self, tile: tl.Tile, head: tl.Int) -> tl.Tile:
+        """The step's rows in a buffer that stacks this slice's heads."""
+        top = head * self.state.target.max_rows
+        return tile[top : top + self.state.rows]
+
+    def _rotate(self, x: Value, name: str, width: int) -> tl.Tile:
+        """Returns the heads stacked, so that each one's queries are the rows of a dense matrix."""
+        state, rows = self.state, self.state.target.max_rows
+        out = state.memory.buffer(len(self.heads) * rows, width, Format.BF16)
+        scratch = state.scratch(width), state.scratch(width)
+        cos, sin = self.cos[: state.rows, :width], self.sin[: state.rows, :width]
+        for head in tl.range(len(self.heads)):
+            pointwise.rotate(
+                self._band(out, head), self._own(x, width, head), cos, sin, scratch, self.node.head_dim
+            )
+        for index, number in enumerate(self.heads):
+            state.result(
+                name, out[index * rows : (index + 1) * rows], self.node.kv_heads * width, number * width
+            )
+        return out
+
+    def _window(self) -> kernels.Window | None:
+        state, context = self.state, self.state.target.max_context
+        sizes = np.array([min(size or context, context) for size in self.node.windows], np.uint32)
+        if (sizes == context).all():
+            return None
+        both = np.stack([sizes, sizes.astype(np.float32).view(np.uint32)], axis=1)
+        entry = state.memory.constant("windows", len(sizes), 2, lambda: both)[state.layer]
+        return kernels.Window(tl.load(entry.address), entry[:, 1])
+
+    def _context(self) -> kernels.Context:
+        state, positions, queries = self.state, self.positions, POSITION_BLOCK * self.group
+
+        def key_positions() -> np.ndarray:
+            dealt = np.arange(self.capacity * positions.ways, dtype=np.float32)
+            return dealt.reshape(self.rounds, positions.ways, POSITION_BLOCK)[:, positions.way]
+
+        hot = self.group * _SHORT_CONTEXT
+        return kernels.Context(
+            positions=positions,
+            key_positions=state.memory.constant(positions, 1, self.capacity, key_positions),
+            window=self._window(),
+            units=state.units,
+            scores=state.scratch_words(queries * self.capacity, hot),
+            weights=state.scratch_words(queries * self.capacity // 2, hot // 2),
+            hidden=state.scratch_words(queries * (kernels.SUM_PERIOD + POSITION_BLOCK)),
+            staging=state.scratch_words(
+                state.units.staging_size(queries, max(self.capacity, self.node.head_dim)), hot
+            ),
+        )
+
+    def _attend(self, softmax: kernels.Softmax, q: tl.Tile, head: tl.Int, context: kernels.Context) -> None:
+        """`softmax` and `q` have a row for each of the step's rows."""
+        size = self.node.head_dim
+        for chunk in self.chunks:
+            rows = chunk.rows
+            kernels.attend(
+                softmax.queries(rows, size),
+                q[rows].split_rows(size),
+                self.query_positions[rows].split_rows(1),
+                self._cache(self.keys, head, chunk.sequence),
+                self._cache(self.values, head, chunk.sequence),
+                chunk,
+                context,
+            )
+
+    def _softmax(self, group: int) -> kernels.Softmax:
+        scratch = self.state.scratch
+        return kernels.Softmax(scratch(group * self.node.head_dim), scratch(group), scratch(group))
+
+    def _whole_heads(self, q: tl.Tile) -> Value:
+        """Each head's positions are all on one slice."""
+        state, node, width = self.state, self.node, self.group_width
+        placement, pitch = state.target.placement, self.shares.pitch * width
+        stays = placement.held[node] == self.shares.scaled(width)
+        own = state.buffer(pitch) if stays else state.scratch(pitch)
+        if self.heads:
+            softmax, context = self._softmax(self.group), self._context()
+            for head in tl.range(len(self.heads), unroll=len(self.heads) == 1):
+                self._attend(softmax, self._band(q, head), head, context)
+                out = own[: state.rows, head * width : (head + 1) * width]
+                kernels.normalize(out, softmax, node.head_dim)
+        if stays:
+            return state.result(node.name + ":attention", own, node.width, self.heads.start * width)
+        gathered = state.buffer(pitch * placement.slices)
+        tl.all_gather(gathered[: state.rows], own)
+        return state.result(node.name + ":attention", gathered, node.width)
+
+    def _shared_heads(self, q: tl.Tile) -> Value:
+        """Several slices share each head, and a slice has one head or none."""
+        state, node = self.state, self.node
+        out, softmax = state.buffer(node.width), self._softmax(self.group * len(self.heads))
+        if self.heads:
+            kernels.clear(softmax)
+            self._attend(softmax, self._band(q, 0), 0, self._context())
+        own = range(self.heads.start * self.group, self.heads.stop * self.group)
+        kernels.merge(
+            out[: state.rows], softmax, state.scratch(node.width // node.head_dim), own, node.head_dim
+        )
+        return state.result(node.name + ":attention", out, node.width)
+
+    @tl.kernel
+    def lower_attention(self, q: Value, k: Value, v: Value) -> Value:
+        state, name, size = self.state, self.node.name, self.node.head_dim
+        q_name, k_name, caches = f"{name}:rope_q", f"{name}:rope_k", [f"{name}:keys", f"{name}:values"]
+        with state.operation(f"{name}:rope", "rope", [q.name, k.name, _COS, _SIN], [q_name, k_name]):
+            queries, keys = self._rotate(q, q_name, self.group_width), self._rotate(k, k_name, size)
+        with state.operation(f"{name}:kv_cache", "kv_append", [k_name, v.name], caches):
+            for head in tl.range(len(self.heads)):
+                for chunk in self.chunks:
+                    for cache, new in (
+                        (self.keys, self._band(keys, head)),
+                        (self.values, self._own(v, size, head)),
+                    ):
+                        kernels.append(
+                            self._cache(cache, head, chunk.sequence), new[chunk.rows], chunk, self.positions
+                        )
+        with state.operation(f"{name}:attention", "attention", [q_name, *caches], [f"{name}:attention"]):
+            return self._whole_heads(queries) if self.positions.ways == 1 else self._shared_heads(queries)

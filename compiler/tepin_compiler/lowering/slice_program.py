@@ -1,0 +1,177 @@
+"""One slice's whole step: the embedding, the loop over layers, the head and the argmax."""
+
+import struct
+from collections import Counter
+from dataclasses import dataclass
+
+from tepin_spec.config import LINE_BYTES
+from tepin_spec.isa import encode
+from tepin_spec.program import LogitsShard, Operation
+
+from .. import language as tl
+from ..assembly.syntax import split_constant
+from ..graph import Add, Attention, GatedSilu, Linear, Node, RmsNorm, in_order
+from ..kernels import pointwise
+from ..kernels.argmax import argmax
+from ..kernels.request import Chunks, Request, embed, find_chunks, select_outputs
+from ..memory import Memory, known
+from ..precision import BF16, Encoding
+from .attention import AttentionLowering
+from .linear import STRIP_COLUMNS, lower_conversion, lower_linear, strips
+from .state import State, Target, Value
+
+
+@dataclass(frozen=True, kw_only=True)
+class SliceProgram:
+    """`entry_code` lies at the base address, and jumps to `code`. Every slice has the same three addresses."""
+
+    memory: Memory
+    entry_code: bytes
+    code: tl.Code
+    operations: tuple[Operation, ...]
+    logits: LogitsShard
+    request_address: int
+    argmax_address: int
+    layer_address: int
+
+
+def _lower_norm(state: State, node: RmsNorm, x: Value) -> Value:
+    held = state.target.placement.held[node].of(state.slice)
+    out, source = state.buffer(len(held)), x.columns(held)[: state.rows]
+    with state.operation(node.name, "rms_norm", [x.name, *node.parameters], [node.name]):
+        if held:
+            result, scale = out[: state.rows], state.scratch(len(held) // node.size)
+            if len(held) > node.size:
+                if not source.is_dense:
+                    packed = state.scratch(len(held))
+                    tl.copy(packed, source)
+                    source = packed
+                result, source, scale = (
+                    result.split_rows(node.size),
+                    source.split_rows(node.size),
+                    scale.split_rows(1),
+                )
+            weight = state.vector(f"{node.name}.weight", node.size, range(node.size))
+            pointwise.rms_norm(result, source, weight, node.epsilon, scale)
+    return state.result(node.name, out, node.width, held.start)
+
+
+def _lower_pair(state: State, node: Add | GatedSilu, a: Value, b: Value, into: Value | None) -> Value:
+    held = state.target.placement.held[node].of(state.slice)
+    out = into or state.result(node.name, state.buffer(len(held)), node.width, held.start)
+    kernel, kind = (pointwise.add, "add") if isinstance(node, Add) else (pointwise.gated_silu, "gated_silu")
+    with state.operation(node.name, kind, [a.name, b.name], [out.name]):
+        kernel(*(value.columns(held)[: state.rows] for value in (out, a, b)))
+    return out
+
+
+def _lower_graph(
+    state: State, result: Node, stream: Value, attention: dict[Node, AttentionLowering], *, in_place: bool
+) -> Value:
+    """Lowers each node in turn, and frees a result after its last use. `in_place` puts `result` in `stream`."""
+    nodes = in_order(result)
+    uses = Counter(source for node in nodes for source in node.inputs)
+    values: dict[Node, Value] = {state.target.model.stream: stream}
+    converted: dict[Node, dict[Encoding, Value]] = {node: {} for node in nodes}
+    for node in nodes:
+        inputs = [values[source] for source in node.inputs]
+        if isinstance(node, RmsNorm):
+            values[node] = _lower_norm(state, node, *inputs)
+        elif isinstance(node, Linear):
+            encoding, forms = state.target.operands[node.role].activation, converted[node.x]
+            if encoding not in forms:
+                forms[encoding] = lower_conversion(state, node.x, inputs[0], encoding)
+            values[node] = lower_linear(state, node, forms[encoding])
+        elif isinstance(node, Attention):
+            values[node] = attention[node].lower_attention(*inputs)
+        elif isinstance(node, Add | GatedSilu):
+            into = stream if in_place and node is result else None
+            values[node] = _lower_pair(state, node, inputs[0], inputs[1], into)
+        for source in node.inputs:
+            uses[source] -= 1
+            if not uses[source] and values[source] is not stream:
+                for value in (values[source], *converted[source].values()):
+                    state.memory.release_buffer(value.tile)
+    return values[result]
+
+
+def _lower_embedding(state: State, request: Request) -> Value:
+    model = state.target.model
+    node, tokens = (
+        model.embedding,
+        state.target.placement.vocabulary(model.embedding.vocabulary).of(state.slice),
+    )
+    stream = state.result(model.stream.name, state.buffer(node.width), node.width)
+    with state.operation(node.name, "embedding", [node.table], [stream.name]):
+        table = state.matrix(node.table, node.parameters[node.table], tokens, range(node.width), BF16)
+        embed(stream.tile[: state.rows], request, table, tokens.start)
+    return stream
+
+
+def _lower_argmax(state: State, logits: Value, address: int) -> None:
+    target, name = state.target, f"{logits.name}:argmax"
+    pitch = target.placement.held[target.model.logits].pitch
+    count = -(-pitch // STRIP_COLUMNS)
+    out = tl.Tile.dense(address, target.max_rows, 1)
+    state.memory.describe(name, out, (target.max_rows, 1), (0, 0), element="u32")
+    with state.operation(name, "argmax", [logits.name], [name]):
+        parts = [logits.tile[: state.rows, strip] for strip in strips(known(logits.tile.columns), count)]
+        own, gathered = state.scratch(2 * count), state.scratch(2 * count * target.placement.slices)
+        argmax(out[: state.rows], parts, own, gathered, pitch, STRIP_COLUMNS)
+
+
+@tl.kernel
+def step(state: State, request_address: int, argmax_address: int, layer_address: int) -> Value:
+    """Returns this slice's logits."""
+    model, rows = state.target.model, state.target.max_rows
+    state.rows = tl.load(request_address)
+    request = Request(request_address, state.rows)
+    stream = _lower_embedding(state, request)
+    chunks = find_chunks(request, state.memory.allocate(Chunks.size(rows), hot=LINE_BYTES))
+    attention: dict[Node, AttentionLowering] = {
+        node: AttentionLowering(state, node, chunks) for node in model.nodes() if isinstance(node, Attention)
+    }
+    for state.layer in tl.range(model.layers, unroll=False):
+        tl.store(layer_address, state.layer)
+        _lower_graph(state, model.layer, stream, attention, in_place=True)
+
+    name = "model:select_outputs"
+    selected = state.result(name, state.buffer(model.stream.width), model.stream.width)
+    with state.operation(name, "select_outputs", [stream.name], [name]):
+        state.rows = select_outputs(selected.tile, stream.tile, request)
+    with tl.when(state.rows > 0):
+        logits = _lower_graph(state, model.logits, selected, attention, in_place=False)
+        _lower_argmax(state, logits, argmax_address)
+    return logits
+
+
+def _jump_to(address: int) -> bytes:
+    high, low = split_constant(address)
+    return struct.pack("<2I", encode("lui", rd=1, imm=high), encode("jalr", rs1=1, imm=low))
+
+
+def lower(target: Target, slice_index: int) -> SliceProgram:
+    memory = Memory(target.config, slice_index, target.base)
+    memory.allocate(len(_jump_to(0)))
+    layer_address = memory.allocate(4, hot=4)
+    request_address = memory.allocate(Request.size(target.max_rows))
+    argmax_address = memory.allocate(4 * target.max_rows)
+    spill_address = memory.allocate(tl.SPILL_BYTES)
+    with tl.Trace() as trace:
+        state = State(target, slice_index, memory, trace)
+        logits = step(state, request_address, argmax_address, layer_address)
+    code = tl.generate(trace, memory.allocate(0, hot=LINE_BYTES), spill_address)
+    memory.allocate(len(code.data))
+    tile = logits.tile
+    return SliceProgram(
+        memory=memory,
+        entry_code=_jump_to(code.address),
+        code=code,
+        operations=tuple(state.operations),
+        logits=LogitsShard(
+            slice_index, known(tile.address), known(tile.stride), logits.first, known(tile.columns)
+        ),
+        request_address=request_address,
+        argmax_address=argmax_address,
+        layer_address=layer_address,
+    )

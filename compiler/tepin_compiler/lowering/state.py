@@ -1,0 +1,105 @@
+"""What every part of lowering shares."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+
+from tepin_spec.config import ChipConfig
+from tepin_spec.isa import Format
+from tepin_spec.program import Operation
+
+from .. import language as tl
+from ..graph import Model
+from ..kernels.matmul import Units
+from ..memory import Memory, known
+from ..placement import Placement
+from ..precision import FP32, Encoding, Operands
+from ..weights import WeightPiece
+
+
+@dataclass(frozen=True, kw_only=True)
+class Target:
+    """Everything that decides a program but the weights' values."""
+
+    model: Model
+    config: ChipConfig
+    placement: Placement
+    operands: Mapping[str, Operands]
+    max_rows: int
+    max_context: int
+    max_sequences: int
+    base: int
+
+
+@dataclass(frozen=True)
+class Value:
+    """The columns of a node's result that this slice holds, from column `first`, with room for every row."""
+
+    name: str
+    tile: tl.Tile
+    first: int = 0
+
+    def columns(self, wanted: range) -> tl.Tile:
+        start = wanted.start - self.first if wanted else 0
+        return self.tile[:, start : start + len(wanted)]
+
+
+@dataclass
+class State:
+    """One slice, at the point that lowering has reached. `rows` and `layer` are run-time values."""
+
+    target: Target
+    slice: int
+    memory: Memory
+    trace: tl.Trace
+    rows: tl.Int = 0
+    layer: tl.Int = 0
+    operations: dict[Operation, int] = field(default_factory=dict)
+    _scratch: list[int] = field(default_factory=list)
+
+    @property
+    def units(self) -> Units:
+        return Units.of(self.target.config)
+
+    @contextmanager
+    def operation(
+        self, name: str, kind: str, inputs: Sequence[str], outputs: Sequence[str]
+    ) -> Iterator[None]:
+        """Gives instructions to an operation (PROG-9), and frees its scratch memory afterwards."""
+        entry = Operation(name=name, kind=kind, inputs=tuple(inputs), outputs=tuple(outputs))
+        before = len(self.trace.steps)
+        with self.trace.attribute_to(self.operations.setdefault(entry, len(self.operations))):
+            yield
+        while self._scratch:
+            self.memory.release(self._scratch.pop())
+        if len(self.trace.steps) > before:
+            self.memory.end_operation()
+
+    def buffer(self, columns: int, format: Format = Format.F32) -> tl.Tile:
+        return self.memory.buffer(self.target.max_rows, columns, format)
+
+    def scratch(self, columns: int) -> tl.Tile:
+        """A dense FP32 tile of the step's rows, which lasts until the operation ends."""
+        tile = self.buffer(columns)
+        self._scratch.append(known(tile.address))
+        return tile[: self.rows]
+
+    def scratch_words(self, count: int, hot: int = 0) -> int:
+        """The address of `count` 32-bit words that last until the operation ends."""
+        self._scratch.append(address := self.memory.take(4 * count, 4 * hot))
+        return address
+
+    def result(self, name: str, tile: tl.Tile, width: int, first: int = 0) -> Value:
+        """Names a tile as columns of a logical tensor. Any padding past `width` is left out."""
+        tile = replace(tile, columns=min(known(tile.columns), width - first))
+        self.memory.describe(name, tile, (self.target.max_rows, width), (0, first))
+        return Value(name, tile, first)
+
+    def matrix(
+        self, name: str, shape: tuple[int, ...], rows: range, columns: range, encoding: Encoding
+    ) -> tl.Tile:
+        layers = self.target.model.layers if "{layer}" in name else 1
+        return self.memory.weight(WeightPiece(name, shape, rows, columns, encoding, layers), self.layer)
+
+    def vector(self, name: str, size: int, part: range) -> tl.Tile:
+        return self.matrix(name, (size,), range(1), part, FP32)

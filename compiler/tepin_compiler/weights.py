@@ -1,0 +1,80 @@
+"""How a slice's piece of a checkpoint tensor is laid out, and its bytes."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from tepin_spec.config import LINE_BYTES
+from tepin_spec.isa import MX_BLOCK, Format
+
+from .checkpoint import Tensors
+from .language.tiles import ELEMENT_BITS
+from .precision import Encoding
+from .quantize import pack_nibbles, quantize, to_bf16
+
+_ROW_ALIGNMENT = 32  # padding a row further would spend HBM bandwidth on zeros
+_ELEMENTS_AT_ONCE = 1 << 17
+
+
+def round_up(value: int, to: int) -> int:
+    return value + -value % to
+
+
+def row_stride(columns: int, format: Format) -> int:
+    return round_up(-(-columns * ELEMENT_BITS[format] // 8), _ROW_ALIGNMENT)
+
+
+@dataclass(frozen=True)
+class WeightPiece:
+    """A box of a tensor, for each of `layers` layers: the elements, and then any scale plane (TILE-3).
+
+    A vector is one row.
+    """
+
+    name: str
+    logical_shape: tuple[int, ...]
+    rows: range
+    columns: range
+    encoding: Encoding
+    layers: int
+
+    @property
+    def stride(self) -> int:
+        return row_stride(len(self.columns), self.encoding.format)
+
+    @property
+    def scales_offset(self) -> int:
+        return round_up(len(self.rows) * self.stride, LINE_BYTES)
+
+    @property
+    def blocks(self) -> int:
+        return -(-len(self.columns) // MX_BLOCK) if self.encoding.rule else 0
+
+    @property
+    def layer_bytes(self) -> int:
+        return self.scales_offset + round_up(self.blocks * len(self.rows), LINE_BYTES)
+
+    @property
+    def size(self) -> int:
+        return self.layers * self.layer_bytes
+
+    def _encode(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
+        format, rule = self.encoding.format, self.encoding.rule
+        if rule is None:
+            return (to_bf16(values) if format == Format.BF16 else values).view(np.uint8), None
+        scales, codes = quantize(values, format.name.lower(), rule)
+        return pack_nibbles(codes) if format == Format.E2M1 else codes, scales
+
+    def render_layer(self, tensors: Tensors, layer: int, out: np.ndarray) -> None:
+        """Fills `out`, which is `layer_bytes` zeros, a band of rows at a time to bound the memory in use."""
+        count, name = len(self.rows), self.name.format(layer=layer)
+        elements = out[: count * self.stride].reshape(count, self.stride)
+        plane = out[self.scales_offset :][: self.blocks * count].reshape(self.blocks, count)
+        height = max(1, _ELEMENTS_AT_ONCE // len(self.columns))
+        for top in range(0, count, height):
+            band = self.rows[top : top + height]
+            box = slice(band.start, band.stop), slice(self.columns.start, self.columns.stop)
+            data, scales = self._encode(np.atleast_2d(tensors.read(name, box[-len(self.logical_shape) :])))
+            elements[top : top + height, : data.shape[1]] = data
+            if scales is not None:
+                plane[:, top : top + height] = scales.T
