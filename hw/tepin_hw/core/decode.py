@@ -1,17 +1,18 @@
 """Decodes an instruction word from the tables of `tepin_spec.isa`."""
 
 from collections import defaultdict
+from enum import IntEnum
 from operator import or_
 
 from amaranth import Cat, Const, Module, Mux, Signal, Value
-from amaranth.lib import data, enum
+from amaranth.lib import data
 
 from tepin_spec import isa
 
 from ..lib.select import reduce_tree
 
 
-class Kind(enum.Enum, shape=5):
+class Kind(IntEnum):
     """What executes an instruction. A word that matches nothing decodes to zero."""
 
     ILLEGAL = 0

@@ -13,6 +13,7 @@ from ..hierarchy import place
 from ..interfaces import members
 from ..lib.queues import fires
 from ..lib.ram import Ram
+from ..lib.select import mux_tree
 from .execution import CAUSE_BITS
 
 CACHE_LINES = 128
@@ -77,7 +78,8 @@ class InstructionFetch(wiring.Component):
         with m.If(look):
             m.d.sync += [pc.eq(next_pc), present.eq(filled.bit_select(index, 1) & ~self.invalidate)]
 
-        m.d.comb += out.word.eq(lines.read_data.word_select(pc[2:_LINE_BITS], 32))
+        words = [lines.read_data[at : at + 32] for at in range(0, 8 * LINE_BYTES, 32)]
+        m.d.comb += out.word.eq(mux_tree(pc[2:_LINE_BITS], words))
         with m.If(pc[:2].any()):
             m.d.comb += [out.valid.eq(1), out.cause.eq(Cause.MISALIGNED)]
         with m.Elif(pc >= self._config.hbm_bytes):

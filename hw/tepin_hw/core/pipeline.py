@@ -102,13 +102,13 @@ class Pipeline(wiring.Component):
             alu.left.eq(registers.rs1),
             alu.right.eq(Mux(control.reads_rs2, registers.rs2, immediate)),
         ]
-        sum_ = Signal(32, name="address_sum")
+        address_sum = Signal(32)
         m.d.comb += [
-            sum_.eq(Mux(control.kind == Kind.JALR, registers.rs1, self.pc) + immediate),
-            self._target.eq(sum_[1:] << 1),
+            address_sum.eq(Mux(control.kind == Kind.JALR, registers.rs1, self.pc) + immediate),
+            self._target.eq(address_sum[1:] << 1),
         ]
         blocks = self._blocks(m, registers)
-        results = {Kind.FENCE: 0, Kind.ARITHMETIC: alu.result, Kind.LUI: immediate, Kind.AUIPC: sum_}
+        results = {Kind.FENCE: 0, Kind.ARITHMETIC: alu.result, Kind.LUI: immediate, Kind.AUIPC: address_sum}
         with m.Switch(control.kind):
             for kind, result in results.items():
                 with m.Case(kind):

@@ -17,8 +17,8 @@ from .command import COMMAND
 class UnitPort(wiring.Component):
     """Offers a unit its commands, and remembers which entries they came from.
 
-    While it is `free`, `claim` gives it the one-hot `entry`, whose `command` follows in the next cycle. It has
-    at most `depth` entries, and is `idle` with none. `working` means that the unit itself has taken one.
+    While it is `free`, `claim` gives it the one-hot `entry`, whose `command` follows in the next cycle. It
+    has at most `depth` entries, and is `idle` with none. `working` means that the unit itself has taken one.
     `finished`, `failed` and `mismatched` name an entry in the cycle of its `done`.
     """
 

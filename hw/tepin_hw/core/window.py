@@ -43,8 +43,8 @@ def issue_signature(entries: int) -> wiring.Signature:
 class Window(wiring.Component):
     """Issues the oldest entry that has no hazard left and a free unit, one a cycle.
 
-    An instruction first `probe`s with its `footprint`. A scalar access then waits while it is `blocked`, and a
-    tile instruction comes in on `entry`, with its `pc`.
+    An instruction first `probe`s with its `footprint`. A scalar access then waits while it is `blocked`, and
+    a tile instruction comes in on `entry`, with its `pc`.
 
     Entries have no order of place: each keeps a mask of those that are older, so one that finishes is free at
     once. One that fails stays, and no younger one issues. When it is the oldest, `cause` reports it. Without
