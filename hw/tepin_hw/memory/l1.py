@@ -29,7 +29,7 @@ from .geometry import OFFSET_BITS, Geometry
 from .hbm import HbmPort
 from .ports import ReadPort, WritePort
 
-_CORE_READ_PORTS = ("fetch", "load")
+_CORE_LOOKAHEAD = {"fetch": 4, "load": 0}
 # A generous bound on the cycles that the L1 itself adds to a fill.
 _OWN_LATENCY = 16
 
@@ -67,7 +67,7 @@ class L1(IP):
             elif "data" in response.payload.shape().members:
                 width = len(response.p.data) // 8
                 # Half as many again as the fills, since a request often shares its line with the last.
-                lookahead = 0 if name in _CORE_READ_PORTS else self._fill_limit * 3 // 2
+                lookahead = _CORE_LOOKAHEAD.get(name, self._fill_limit * 3 // 2)
                 readers.append(
                     port := place(m, name, ReadPort, self._geometry, width=width, lookahead=lookahead)
                 )

@@ -33,7 +33,7 @@ class ReadPort(wiring.Component):
 
     def __init__(self, geometry: Geometry, *, width: int, lookahead: int) -> None:
         self._geometry, self._width, self._lookahead = geometry, width, lookahead
-        self.module_name = f"l1_read{width}" + ("_ahead" if lookahead else "")
+        self.module_name = f"l1_read{width}" + (f"_ahead{lookahead}" if lookahead else "")
         hints = {"hint": Out(stream.Signature(geometry.lookup))} if lookahead else {}
         super().__init__(
             {
