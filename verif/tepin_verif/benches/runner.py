@@ -71,6 +71,11 @@ class BenchResult:
         return next((test.repeat for test in self.failures), None)
 
 
+def check_seed(seed: int) -> None:
+    if type(seed) is not int or not 0 <= seed <= MAX_SEED:
+        raise InputError(f"the seed must be a whole number from 0 to {MAX_SEED}, not {seed!r}")
+
+
 def list_benches() -> tuple[str, ...]:
     """A bench has the name of its IP."""
     return IPS
@@ -109,8 +114,7 @@ def run_bench(
         tests = {test: tests[test]}
     if not tests:
         raise InputError(f"{module} holds no test")
-    if type(seed) is not int or not 0 <= seed <= MAX_SEED:
-        raise InputError(f"the seed must be a whole number from 0 to {MAX_SEED}, not {seed!r}")
+    check_seed(seed)
     outputs = {
         pin.name for channel in channels(name, config).values() for pin in channel.pins() if pin.output
     }
@@ -142,14 +146,19 @@ def _tests(name: str, module: str | None = None) -> dict[str, tuple[str, str]]:
     """The module and the description of each test."""
     if name not in IPS:
         raise InputError(f"the bench must be one of {', '.join(IPS)}, not {name!r}")
-    module = module or f"{__package__}.{name}"
-    # pyuvm registers the test class X under the module's attribute __X.
-    members = vars(import_module(module))
-    return {
-        test: (module, (member.__doc__ or "").split("\n")[0])
-        for test, member in members.items()
-        if f"__{test}" in members
-    }
+    tests = {}
+    for each in [module] if module else _modules(name):
+        members = vars(import_module(each))
+        # pyuvm registers the test class X under the module's attribute __X.
+        for test in (test for test in members if f"__{test}" in members):
+            tests[test] = each, (members[test].__doc__ or "").split("\n")[0]
+    return tests
+
+
+def _modules(name: str) -> list[str]:
+    """A bench's tests are in the module of its name, and in any that adds a suffix to it."""
+    files = sorted(Path(__file__).parent.glob(f"{name}_*.py"))
+    return [f"{__package__}.{stem}" for stem in (name, *(file.stem for file in files))]
 
 
 def _scratch(out_dir: Path) -> tempfile.TemporaryDirectory[str]:

@@ -19,8 +19,8 @@ _COMMON_FLAGS = (
     *("--cc", "--exe", "--no-timing", "--assert", "--timescale", "1ns/1ns"),
     # Lint is a check of its own; a build must also take a design with a planted fault.
     *("-Wno-fatal", "-Wno-lint", "-Wno-style"),
-    # The data-flow optimiser specialises each instance, which defeats the sharing of their code.
-    "-fno-dfg",
+    # These optimisers specialise each instance, which defeats the sharing of their code.
+    *("-fno-dfg", "-fno-table"),
     # The compiler's own libraries must not stand in for those that an embedded Python loads later.
     *("-LDFLAGS", "-Wl,--enable-new-dtags"),
 )
@@ -47,7 +47,8 @@ def verilate(job: Job, title: str, progress: Progress) -> Path:
             f"make cannot build in {str(cache_dir())!r}. Set TEPIN_CACHE to a path with no space."
         )
     verilator = require("verilator")
-    flags = [*_COMMON_FLAGS, *job.flags, *(["--trace-fst"] if job.waves else []), "--top-module", job.top]
+    # The job's flags come first, since -O3 would turn the optimisers back on.
+    flags = [*job.flags, *_COMMON_FLAGS, *(["--trace-fst"] if job.waves else []), "--top-module", job.top]
 
     def make(scratch: Path) -> Path:
         progress(f"compiling {title} with Verilator {verilator.version}")

@@ -10,7 +10,7 @@ import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass
 from random import Random
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NoReturn
 
 import cocotb
 import pyuvm
@@ -101,7 +101,7 @@ class Scoreboard(_Shared, pyuvm.uvm_subscriber):
         if seen != expected:
             self.fail(f"{what}: the IP gave {seen!r}, the reference {expected!r}")
 
-    def fail(self, message: str) -> None:
+    def fail(self, message: str) -> NoReturn:
         raise Mismatch(f"cycle {self.context.wires.cycle}: {message}")
 
 

@@ -39,6 +39,11 @@ class SparseMemory:
         for address, data in image:
             self.write(address, data)
 
+    def copy(self) -> "SparseMemory":
+        other = SparseMemory(self.noise)
+        other.pages = {number: page.copy() for number, page in self.pages.items()}
+        return other
+
     def _page(self, number: int) -> bytearray:
         if (page := self.pages.get(number)) is None:
             fresh = (
@@ -85,7 +90,8 @@ class Access:
     size: int
     data: bytes
     error: bool
-    stream: bool = False
+    offered: int
+    """The cycle in which the client first offered it."""
     answered: bool = False
 
     @property
@@ -151,7 +157,7 @@ class _Port:
             data = fields["data"].to_bytes(self.width, "little")[:size]
         else:
             data = l1.wires.random.randbytes(self.width) if error else l1.memory.read(address, size)
-        access = Access(self.name, self.write, address, size, data, error, bool(fields.get("stream")))
+        access = Access(self.name, self.write, address, size, data, error, self.request.offered)
         self.pending.append(access)
         self.request.open = len(self.pending) < self.depth
         for listener in l1.listeners:

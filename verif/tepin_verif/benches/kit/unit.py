@@ -52,7 +52,7 @@ class UnitDriver(base.Driver):
             or not loaded.isdisjoint(work.job.op.reads | work.job.op.writes)
             for work in rig.work
         )
-        await self._wait_for(0 if clashes or wires.calm else wires.random.randint(0, _COMMANDS_AHEAD))
+        await self.wait_for(0 if clashes or wires.calm else wires.random.randint(0, _COMMANDS_AHEAD))
         if rig.l1.bad_lines or job.bad_lines:
             await self._share_bad_lines(job)
         rig.memory.load(job.image)
@@ -61,7 +61,7 @@ class UnitDriver(base.Driver):
         rig.cmd.send(rig.work[-1].command)
 
     async def drain(self) -> None:
-        await self._wait_for(0)
+        await self.wait_for(0)
         await self.context.wires.wait(_QUIET_CYCLES)
 
     async def _share_bad_lines(self, job: Job) -> None:
@@ -69,10 +69,11 @@ class UnitDriver(base.Driver):
         rig = self.rig
         pairs = [pair for work in rig.work for pair in ((job, work.job), (work.job, job))]
         if any(not first.bad_lines.isdisjoint(second.op.lines) for first, second in pairs):
-            await self._wait_for(0)
+            await self.wait_for(0)
         rig.l1.bad_lines = set(job.bad_lines).union(*(work.job.bad_lines for work in rig.work))
 
-    async def _wait_for(self, left: int) -> None:
+    async def wait_for(self, left: int) -> None:
+        """Waits until at most so many jobs are unfinished."""
         work = self.rig.work
         limit = sum(map(_patience, work))
         await self.context.wires.until(
@@ -90,6 +91,8 @@ class UnitMonitor(base.Monitor):
     """Gives each access to the command whose regions hold it (TILE-4), and publishes finished commands."""
 
     rig: UnitRig
+    _mismatched = False
+    """After a mismatch, reads may outlast their command (PORT-7)."""
 
     def connect_phase(self) -> None:
         self.rig.cmd.listeners.append(self._taken)
@@ -107,7 +110,7 @@ class UnitMonitor(base.Monitor):
             for work in taken
             if (work.job.op.writes if access.write else work.job.op.reads).issuperset(span)
         ]
-        if not owners:
+        if not owners and not (self._mismatched and not access.write):
             commands = "; ".join(str(work.job.op) for work in taken) or "no command"
             self._refuse(f"the {access} is outside the regions (TILE-4) of {commands}")
         # Commands may share a source. An access to one is then nobody's in particular.
@@ -120,6 +123,7 @@ class UnitMonitor(base.Monitor):
             self._refuse("done came for no command (PORT-3, PORT-7)")
         finished = work.popleft()
         finished.cause, finished.cycles = fields["cause"], cycle - (finished.taken or 0)
+        self._mismatched = finished.cause == Cause.COLLECTIVE_MISMATCH
         self.ap.write(finished)
 
     def _refuse(self, message: str) -> None:
@@ -151,7 +155,7 @@ class UnitScoreboard(base.Scoreboard):
             if difference := first_difference(rig.memory.read, rig.reference.read, runs):
                 self.fail(f"{op}: {difference}")
         if (limit := work.job.cycle_limit) is not None and work.cycles > limit:
-            self.fail(f"{op} took {work.cycles} cycles, and its stated rate allows {limit} (TU-8, VU-7)")
+            self.fail(f"{op} took {work.cycles} cycles, and its stated rate allows {limit}")
         self.compared += 1
 
     def check_phase(self) -> None:

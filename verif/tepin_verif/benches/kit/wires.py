@@ -115,6 +115,8 @@ class Monitor(Port):
         super().__init__(wires, channel)
         self.waiting: Fields | None = None
         """The offer that was refused in the last cycle."""
+        self.offered = 0
+        """The cycle in which the latest offer was first made."""
 
     def clear(self) -> None:
         self.waiting = None
@@ -125,7 +127,9 @@ class Monitor(Port):
                 raise ProtocolError(f"cycle {self.wires.cycle}: {self.name} withdrew {show(self.waiting)}")
             return
         fields = self.read()
-        if self.waiting is not None and fields != self.waiting:
+        if self.waiting is None:
+            self.offered = self.wires.cycle
+        elif fields != self.waiting:
             raise ProtocolError(
                 f"cycle {self.wires.cycle}: {self.name} changed {show(self.waiting)} to {show(fields)} "
                 "before it was taken"

@@ -1,0 +1,82 @@
+"""The core's bench (ISA-1 to ISA-7, TRAP-1 to TRAP-3, TILE-1 to TILE-8, PORT-7 to PORT-11)."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import pyuvm
+
+from .kit import base
+from .kit.control import ProgramDriver
+from .kit.issue import CoreMonitor, CoreRig, CoreScoreboard
+from .stimulus.assembly import Program, random_base
+from .stimulus.programs import fresh_state_program, random_headers, tile_program
+from .stimulus.scalar import corner_program, scalar_program
+from .stimulus.traps import TrapPrograms
+
+
+class CoreTest(base.BenchTest):
+    parts = base.Parts(CoreRig, ProgramDriver, CoreMonitor, CoreScoreboard)
+
+    def place(self) -> int:
+        return random_base(self.random, self.config)
+
+    def tiles(self, place: int, length: int) -> Program:
+        headers = random_headers(self.random, self.config, length // 8)
+        return tile_program(self.random, self.config, place, length, headers)
+
+
+@pyuvm.test()
+class Scalar(CoreTest):
+    """Random RV32IM programs, one after another at one address, so that no fetched line may linger."""
+
+    def stimulus(self) -> Iterator[Program]:
+        place = self.place()
+        yield from (scalar_program(self.random, place, length) for length in (8, 8, 600, 600))
+
+
+@pyuvm.test()
+class Extremes(CoreTest):
+    """Every register operation and branch on extreme values (ISA-1)."""
+
+    def stimulus(self) -> Iterator[Program]:
+        yield corner_program(self.random, self.place())
+
+
+@pyuvm.test()
+class Hazards(CoreTest):
+    """Tile instructions, loads and stores that overlap all the time, then a fresh start (ISA-2, TILE-8)."""
+
+    def stimulus(self) -> Iterator[Program]:
+        for _ in range(3):
+            yield self.tiles(self.place(), 70)
+        yield fresh_state_program(self.config)
+
+
+@pyuvm.test()
+class OwnTraps(CoreTest):
+    """Each rule by which an instruction traps, behind a slow instruction (TRAP-2, ISA-5 to ISA-7, TILE-5)."""
+
+    def stimulus(self) -> Iterator[Program]:
+        traps = TrapPrograms(self.random, self.config, self.place())
+        yield from traps.in_the_core()
+        yield from traps.near_misses(40)
+
+
+@pyuvm.test()
+class ReportedTraps(CoreTest):
+    """Bus errors and mismatches, which reach the core after it has run ahead (MEM-7, MEM-8, NET-4)."""
+
+    def stimulus(self) -> Iterator[Program]:
+        for _ in range(2):
+            traps = TrapPrograms(self.random, self.config, self.place())
+            yield from (*traps.bus_errors(), *traps.mismatches(), traps.harmless_errors())
+
+
+@pyuvm.test()
+class Stop(CoreTest):
+    """`control_stop` at any moment stops the core within four cycles (TRAP-3, PORT-8)."""
+
+    def stimulus(self) -> Iterator[Program]:
+        for _ in range(5):
+            for program in (self.tiles(self.place(), 8), scalar_program(self.random, self.place(), 40)):
+                yield replace(program, stop_after=self.random.randint(1, 400))

@@ -1,0 +1,175 @@
+"""The endpoint's bench (NET-2, NET-5, NET-7 to NET-10, PORT-7)."""
+
+from collections import deque
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import product
+
+import pyuvm
+
+from tepin_refmodel import collective, endpoint
+from tepin_refmodel.command import Command
+from tepin_spec.isa import Collective, Scope, Unit
+from tepin_spec.machine import Cause
+
+from .kit import base
+from .kit.link import Exchange, Flit, Link, exchange
+from .kit.unit import UnitDriver, UnitMonitor, UnitRig, UnitScoreboard, Work
+from .stimulus.operations import COLLECTIVES, HALT, around, collective_header, collective_op
+from .stimulus.placement import Arena, Job, filled, with_bus_error
+from .stimulus.values import Flavour
+
+
+@dataclass(frozen=True)
+class Become:
+    """Resets the endpoint as that of another slice."""
+
+    index: int
+
+
+@dataclass(frozen=True)
+class Mismatched(Job):
+    """A collective that the network refuses."""
+
+
+class EndpointRig(UnitRig):
+    def __init__(self, context: base.Context) -> None:
+        super().__init__(context)
+        self.link = Link(context.wires)
+        self.identity, self.index = context.wires.level("slice"), 0
+        self.exchanges: deque[Exchange] = deque()
+
+
+class EndpointDriver(UnitDriver):
+    rig: EndpointRig
+
+    async def drive(self, transaction: Job | Become) -> None:
+        rig, context = self.rig, self.context
+        if isinstance(transaction, Become):
+            await self.wait_for(0)
+            rig.index = transaction.index
+            rig.identity.set(index=rig.index)
+            await context.wires.reset()
+            return
+        await super().drive(transaction)
+        command = Command.from_fields(Unit.COLLECTIVE, rig.work[-1].command)
+        planned = exchange(context.random, context.config, rig.index, rig.reference, command)
+        planned.exact = not transaction.bad_lines
+        if isinstance(transaction, Mismatched):
+            planned.down = [collective.MISMATCH]
+        rig.exchanges.append(planned)
+        rig.link.script.append(planned)
+
+
+class EndpointMonitor(UnitMonitor):
+    rig: EndpointRig
+
+    def connect_phase(self) -> None:
+        super().connect_phase()
+        self.rig.link.listeners.append(self.ap.write)
+
+
+class EndpointScoreboard(UnitScoreboard):
+    rig: EndpointRig
+    _finished = 0
+
+    def execute(self, work: Work) -> None:
+        command = Command.from_fields(Unit.COLLECTIVE, work.command)
+        endpoint.receive(self.context.config, self.rig.reference, command, self._exchange.down)
+
+    def write(self, seen: Work | Flit) -> None:
+        if isinstance(seen, Flit):
+            if seen.seen != seen.expected:
+                self.fail(f"{self.rig.work[0].job.op}: {seen}")
+            return
+        op, self._exchange = seen.job.op, self.rig.exchanges.popleft()
+        self._finished += 1
+        if self.rig.link.finished < self._finished:
+            self.fail(f"{op}: done came before the last flit (NET-9)")
+        if len(self._exchange.up) == 1 and any(not access.write for access in seen.accesses):
+            self.fail(f"{op}: a slice that sends no payload read slot a (NET-2)")
+        if isinstance(seen.job, Mismatched):
+            self.expect(f"{op}: the cause (NET-9)", seen.cause, Cause.COLLECTIVE_MISMATCH)
+            self.compared += 1
+        else:
+            super().write(seen)
+
+
+class EndpointTest(base.BenchTest):
+    parts = base.Parts(EndpointRig, EndpointDriver, EndpointMonitor, EndpointScoreboard)
+
+    def slices(self, count: int) -> list[Become]:
+        """The first slice, the last, and others."""
+        others = self.random.choices(range(self.config.slices), k=count - 2)
+        return [Become(index) for index in (0, self.config.slices - 1, *others)]
+
+    def job(self, op: Collective, scope: Scope, m: int, n: int, *, aligned: bool = False) -> Job:
+        header = collective_header(self.random, self.config, op, scope, m, n)
+        arena = Arena.anywhere(self.random, self.config, aligned=aligned)
+        return filled(self.random, collective_op(arena, header), self.random.choice(list(Flavour)))
+
+    def any_job(self, op: Collective, scope: Scope | None = None) -> Job:
+        words = self.config.link_bytes_per_cycle // 4
+        widest = words * (8 if self.config.slices <= 8 else 2)
+        scope = self.random.choice(list(Scope)) if scope is None else scope
+        return self.job(op, scope, self.random.randint(1, 4), around(self.random, words, widest))
+
+
+@pyuvm.test()
+class Collectives(EndpointTest):
+    """Every operation in every scope, as several slices, with ragged rows and any stride."""
+
+    def stimulus(self) -> Iterator[Job | Become]:
+        for become in self.slices(4):
+            yield become
+            cases = list(product(COLLECTIVES, Scope)) * 3
+            yield from (self.any_job(*case) for case in self.random.sample(cases, len(cases)))
+            yield Job(HALT)
+
+
+@pyuvm.test()
+class Empty(EndpointTest):
+    """With M or N zero, a collective sends its header and touches no memory (TILE-5)."""
+
+    def stimulus(self) -> Iterator[Job | Become]:
+        for become in self.slices(2):
+            yield become
+            for op, size in product(COLLECTIVES, ((0, 0), (0, 0xFFF0), (0xFFFF, 0), (1, 1))):
+                header = collective_header(self.random, self.config, op, Scope.CHIP, *size)
+                slots = self.job(op, Scope.CHIP, 1, 1).op
+                yield Job(slots if size == (1, 1) else replace(header, slots=slots.slots))
+
+
+@pyuvm.test()
+class BusErrors(EndpointTest):
+    """A failing line is reported for its own command, and the link stays in step (PORT-7)."""
+
+    def stimulus(self) -> Iterator[Job | Become]:
+        yield Become(self.random.randrange(self.config.slices))
+        for op in self.random.choices(COLLECTIVES[:3], k=40):
+            job = self.any_job(op)
+            yield with_bus_error(self.random, job) if self.random.random() < 0.6 else job
+
+
+@pyuvm.test()
+class Mismatches(EndpointTest):
+    """A mismatch is reported although the payload is never taken, and reset mends the endpoint (NET-9)."""
+
+    def stimulus(self) -> Iterator[Job | Become]:
+        for op, become in zip(COLLECTIVES * 2, self.slices(2 * len(COLLECTIVES)), strict=True):
+            job = self.any_job(op)
+            yield from (become, self.any_job(op), Mismatched(job.op, job.image))
+        yield from (Become(0), Mismatched(HALT), Become(0))
+
+
+@pyuvm.test()
+class Rates(EndpointTest):
+    """With no stalls, a payload moves at a flit a cycle (NET-10)."""
+
+    calm = True
+
+    def stimulus(self) -> Iterator[Job | Become]:
+        flits, latency = 400, 40
+        for op in (Collective.ALLREDUCE_SUM, Collective.BROADCAST):
+            job = self.job(op, Scope.CHIP, 4, flits * self.config.link_bytes_per_cycle // 16, aligned=True)
+            yield replace(job, cycle_limit=flits + latency)

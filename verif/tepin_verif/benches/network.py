@@ -1,0 +1,248 @@
+"""The collective network's bench (NET-3, NET-4, NET-6, NET-9, NET-10)."""
+
+from collections import deque
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import product
+
+import pyuvm
+
+from tepin_refmodel import network
+from tepin_refmodel.collective import MISMATCH, Header, Message, member_count
+from tepin_spec.isa import Collective, Scope
+
+from .kit import base
+from .kit.link import message
+from .kit.wires import Fields
+from .stimulus.operations import COLLECTIVES, around, collective_header
+from .stimulus.values import Flavour
+
+_HALT = Header(Scope.CHIP, Collective.HALT, 0, 0, 0)
+_QUIET_CYCLES = 60
+
+
+@dataclass(frozen=True)
+class Round:
+    """Every slice's messages, in order. If some are never answered or mismatch, a reset follows."""
+
+    ups: list[list[Message]]
+    cycle_limit: int | None = None
+
+
+class Member:
+    """A slice's end of its link: it sends a message, and the next once the whole answer has come (NET-8)."""
+
+    def __init__(self, context: base.Context, index: int) -> None:
+        self.wires = context.wires
+        self.up, self.down = self.wires.source(f"up{index}"), self.wires.sink(f"down{index}")
+        self.messages: deque[Message] = deque()
+        self.answers: deque[Message] = deque()
+        self.received = 0
+        self.header: Header | None = None
+        self.held: list[int] = []
+
+    def send_next(self) -> None:
+        if self.messages:
+            random, (header, *payload) = self.wires.random, self.messages.popleft()
+            delay = 0 if self.wires.calm else random.choice((0, 0, 0, 3, 30))
+            self.header = Header.from_flit(header)
+            self.up.send({"data": header}, delay)
+            # Some endpoints wait for the status before their payload, and some do not.
+            self.held = payload if not self.wires.calm and random.random() < 0.2 else []
+            self._send([] if self.held else payload)
+
+    def advance(self) -> None:
+        self._send(self.held)
+        self.held = []
+        self.received += 1
+        if self.received == len(self.answers[0]):
+            self.received = 0
+            if self.answers.popleft()[0] != MISMATCH:
+                self.send_next()
+
+    def _send(self, flits: Sequence[int]) -> None:
+        for flit in flits:
+            self.up.send({"data": flit})
+
+
+class NetworkRig:
+    def __init__(self, context: base.Context) -> None:
+        self.members = [Member(context, index) for index in range(context.config.slices)]
+
+
+class NetworkDriver(base.Driver):
+    rig: NetworkRig
+
+    async def drive(self, transaction: Round) -> None:
+        wires, members = self.context.wires, self.rig.members
+        downs = network.exchange(self.context.config, transaction.ups)
+        for member, ups, answers in zip(members, transaction.ups, downs, strict=True):
+            member.messages, member.answers = deque(ups), deque(answers)
+            member.send_next()
+        limit = transaction.cycle_limit or sum(
+            300 + 40 * len(answer) for answers in downs for answer in answers
+        )
+        await wires.until(lambda: not any(member.answers for member in members), limit, self._missing)
+        pairs = zip(transaction.ups, downs, strict=True)
+        if any(len(ups) != len(answers) or [MISMATCH] in answers for ups, answers in pairs):
+            await wires.wait(_QUIET_CYCLES)
+            await wires.reset()
+
+    async def drain(self) -> None:
+        await self.context.wires.wait(_QUIET_CYCLES)
+
+    def _missing(self) -> str:
+        return "; ".join(
+            f"flit {member.received} of {len(member.answers[0])} on down{index}"
+            for index, member in enumerate(self.rig.members)
+            if member.answers
+        )
+
+
+class NetworkMonitor(base.Monitor):
+    def connect_phase(self) -> None:
+        for index, member in enumerate(self.rig.members):
+            member.down.listeners.append(partial(self._came_down, index))
+
+    def _came_down(self, index: int, fields: Fields) -> None:
+        self.ap.write((index, fields["data"]))
+
+
+class NetworkScoreboard(base.Scoreboard):
+    rig: NetworkRig
+
+    def write(self, seen: tuple[int, int]) -> None:
+        index, flit = seen
+        member = self.rig.members[index]
+        if not member.answers:
+            self.fail(f"down{index} gave {flit:#x}, and the reference gives nothing (NET-4)")
+        if flit != (expected := member.answers[0][member.received]):
+            what = f"result flit {member.received - 1}" if member.received else "the status"
+            self.fail(
+                f"{member.header}: {what} on down{index} is {flit:#x}, and the reference gives {expected:#x}"
+            )
+        self.compared += 1
+        member.advance()
+
+
+class NetworkTest(base.BenchTest):
+    parts = base.Parts(NetworkRig, NetworkDriver, NetworkMonitor, NetworkScoreboard)
+
+    @property
+    def words(self) -> int:
+        return self.config.link_bytes_per_cycle // 4
+
+    @property
+    def repeats(self) -> int:
+        """A cycle costs more on a chip with more links, so it gets fewer rounds."""
+        return max(1, 8 // self.config.slices)
+
+    def header(self, op: Collective, scope: Scope, m: int | None = None, n: int | None = None) -> Header:
+        widest = self.words * (6 if self.config.slices <= 8 else 2)
+        m = self.random.randint(1, 3) if m is None else m
+        n = around(self.random, self.words, widest) if n is None else n
+        drawn = collective_header(self.random, self.config, op, scope, m, n)
+        return Header(scope, op, drawn.m, drawn.n, drawn.k)
+
+    def round(self, headers: Sequence[Sequence[Header]], flavour: Flavour = Flavour.ORDINARY) -> Round:
+        """`headers` holds each slice's own, in order."""
+        return Round(
+            [
+                [message(self.random, self.config, each, index, flavour) for each in own]
+                for index, own in enumerate(headers)
+            ]
+        )
+
+    def together(self, headers: Sequence[Header], flavour: Flavour = Flavour.ORDINARY) -> Round:
+        return self.round([headers] * self.config.slices, flavour)
+
+
+@pyuvm.test()
+class Collectives(NetworkTest):
+    """Every operation in every scope, back to back, with empty ones among them."""
+
+    def stimulus(self) -> Iterator[Round]:
+        for _ in range(self.repeats):
+            headers = [self.header(op, scope) for op, scope in product(COLLECTIVES, Scope)]
+            for op in COLLECTIVES:
+                headers.append(
+                    self.header(
+                        op, self.random.choice(list(Scope)), *self.random.choice(((0, 0xFFF0), (0xFFFF, 0)))
+                    )
+                )
+            yield self.together([*self.random.sample(headers, len(headers)), _HALT])
+
+
+@pyuvm.test()
+class Values(NetworkTest):
+    """Sums and maxima of NaNs, infinities, zeros, subnormals and ties, in the order of NET-3."""
+
+    def stimulus(self) -> Iterator[Round]:
+        for flavour in list(Flavour) * self.repeats:
+            cases = product(COLLECTIVES[:2], (Scope.GROUP, Scope.CHIP))
+            yield self.together([self.header(op, scope, 4) for op, scope in cases], flavour)
+
+
+@pyuvm.test()
+class Groups(NetworkTest):
+    """Groups run different collectives of their own, even while another waits at the root (NET-6)."""
+
+    def stimulus(self) -> Iterator[Round]:
+        size = self.config.slices_per_group
+        for turn in range(2 * self.repeats + 1):
+            shared = [self.header(self.random.choice(COLLECTIVES), Scope.CHIP)]
+            headers = []
+            for group in range(self.config.groups):
+                own = [
+                    self.header(op, Scope.GROUP)
+                    for op in self.random.choices(COLLECTIVES, k=self.random.randint(1, 5))
+                ]
+                # In the first turn only the last group goes to the root, and waits there for ever.
+                headers += [own + shared * (turn > 0 or group == self.config.groups - 1)] * size
+            yield self.round(headers)
+
+
+@pyuvm.test()
+class Mismatches(NetworkTest):
+    """One slice, or one whole group, differs in one field of the header, or halts instead (NET-4, NET-5)."""
+
+    def stimulus(self) -> Iterator[Round]:
+        size = self.config.slices_per_group
+        for scope, whole_group in product((Scope.GROUP, Scope.CHIP), (False, True)):
+            usual = self.header(Collective.ALLGATHER, scope)
+            changes = (
+                *(
+                    replace(usual, m=usual.m + 1),
+                    replace(usual, n=usual.n + 1),
+                    replace(usual, k=usual.k ^ 0x8000),
+                ),
+                *(
+                    replace(usual, scope=Scope.SYSTEM),
+                    replace(usual, operation=Collective.ALLREDUCE_MAX, k=0),
+                    _HALT,
+                ),
+            )
+            for changed in changes:
+                odd = self.random.randrange(self.config.slices)
+                odd_ones = range(odd - odd % size, odd - odd % size + size) if whole_group else (odd,)
+                before = self.header(Collective.BARRIER, Scope.CHIP)
+                yield self.round(
+                    [[before, changed if index in odd_ones else usual] for index in range(self.config.slices)]
+                )
+
+
+@pyuvm.test()
+class Rates(NetworkTest):
+    """With no stalls, a payload moves at a flit a cycle (NET-10)."""
+
+    calm = True
+
+    def stimulus(self) -> Iterator[Round]:
+        flits, latency = 300, 80
+        for op, scope in product(COLLECTIVES[:4], (Scope.GROUP, Scope.CHIP)):
+            payloads = member_count(self.config, scope) if op == Collective.ALLGATHER else 1
+            rows = -(-flits // payloads)
+            played = self.together([self.header(op, scope, rows, self.words)])
+            # Handing over from one rank's payload to the next may cost a few cycles.
+            yield replace(played, cycle_limit=(rows + 4) * payloads + latency)

@@ -1,0 +1,131 @@
+"""The slice's bench: whole programs between an HBM and a link (MEM-2 to MEM-9, PORT-8, PORT-11)."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import pyuvm
+
+from tepin_spec.machine import State
+
+from .kit import base
+from .kit.control import ControlRig, Ending, EndingScoreboard, ProgramDriver, StatusMonitor
+from .kit.hbm import Hbm
+from .kit.link import Flit, Link
+from .stimulus.assembly import Program, random_base
+from .stimulus.programs import (
+    collective_program,
+    every_collective,
+    fresh_state_program,
+    large_program,
+    random_headers,
+    tile_program,
+)
+from .stimulus.scalar import scalar_program
+from .stimulus.traps import TrapPrograms
+
+
+class SliceRig(ControlRig):
+    def __init__(self, context: base.Context) -> None:
+        super().__init__(context)
+        self.hbm = Hbm(context.wires, context.config, self.memory)
+        self.link = Link(context.wires)
+
+    def prepare(self) -> None:
+        program = self.prediction.program
+        self.hbm.bad_reads, self.hbm.bad_writes = set(program.bad_reads), set(program.bad_writes)
+        self.link.script += (step.exchange for step in self.prediction.steps if step.exchange)
+
+
+class SliceMonitor(StatusMonitor):
+    rig: SliceRig
+
+    def connect_phase(self) -> None:
+        super().connect_phase()
+        self.rig.link.listeners.append(self.ap.write)
+
+
+class SliceScoreboard(EndingScoreboard):
+    rig: SliceRig
+
+    def write(self, seen: Flit | Ending) -> None:
+        name = self.rig.prediction.program.name
+        if isinstance(seen, Flit):
+            if seen.seen != seen.expected:
+                self.fail(f"{name}: {seen}")
+            self.compared += 1
+            return
+        self.check_ending(seen)
+        if seen.status["state"] == State.HALTED:
+            self.expect(f"{name}: unfinished collectives at the halt (NET-5)", len(self.rig.link.script), 0)
+            self.expect(
+                f"{name}: unacknowledged writes at the halt (MEM-5)", len(self.rig.hbm.open_writes), 0
+            )
+
+
+class SliceTest(base.BenchTest):
+    parts = base.Parts(SliceRig, ProgramDriver, SliceMonitor, SliceScoreboard)
+
+    def place(self) -> int:
+        return random_base(self.random, self.config)
+
+    def tiles(self, place: int, length: int) -> Program:
+        headers = random_headers(self.random, self.config, length // 8)
+        return tile_program(self.random, self.config, place, length, headers)
+
+
+@pyuvm.test()
+class Scalar(SliceTest):
+    """Random RV32IM programs, one after another at one address (MEM-5)."""
+
+    def stimulus(self) -> Iterator[Program]:
+        place = self.place()
+        yield from (scalar_program(self.random, place, length) for length in (8, 400))
+
+
+@pyuvm.test()
+class Hazards(SliceTest):
+    """Tile instructions, loads and stores that overlap all the time, then a fresh start (MEM-2, ISA-2)."""
+
+    def stimulus(self) -> Iterator[Program]:
+        place = self.place()
+        yield from (self.tiles(place, 60), self.tiles(place, 60), fresh_state_program(self.config))
+
+
+@pyuvm.test()
+class Large(SliceTest):
+    """A chain of instructions on operands that evict one another, with every unit busy (MEM-3, MEM-6)."""
+
+    def stimulus(self) -> Iterator[Program]:
+        yield large_program(self.random, self.config)
+
+
+@pyuvm.test()
+class Collectives(SliceTest):
+    """Every collective in every scope (NET-2)."""
+
+    def stimulus(self) -> Iterator[Program]:
+        yield collective_program(self.random, 0x1000, every_collective(self.random, self.config))
+
+
+@pyuvm.test()
+class Traps(SliceTest):
+    """Every cause of TRAP-1, with bus errors that come from HBM (MEM-7, MEM-8)."""
+
+    def stimulus(self) -> Iterator[Program]:
+        traps = TrapPrograms(self.random, self.config, self.place())
+        yield from (
+            *traps.each_own_cause(),
+            *traps.bus_errors(),
+            *traps.mismatches(),
+            traps.harmless_errors(),
+        )
+
+
+@pyuvm.test()
+class Stop(SliceTest):
+    """`control_stop` at any moment stops the slice, and reset mends it (TRAP-3, PORT-8)."""
+
+    def stimulus(self) -> Iterator[Program]:
+        for _ in range(3):
+            yield replace(self.tiles(self.place(), 16), stop_after=self.random.randint(1, 1000))
+        yield self.tiles(self.place(), 8)
