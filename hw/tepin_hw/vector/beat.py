@@ -1,7 +1,9 @@
 """What travels down the unit: a beat is up to one element of a row for each lane."""
 
+from enum import IntEnum
+
 from amaranth import Module, Signal, Value
-from amaranth.lib import data, enum, wiring
+from amaranth.lib import data, wiring
 from amaranth.lib.wiring import Out
 from amaranth.utils import exact_log2
 
@@ -10,7 +12,7 @@ from tepin_spec.isa import MX_BLOCK, VectorOp
 from .command import COLUMN_BITS, EXTREMES
 
 
-class Path(enum.Enum, shape=3):
+class Path(IntEnum):
     """The arithmetic that a beat goes through. Each has a fixed latency, and none can stall."""
 
     SELECT = 0
@@ -62,7 +64,7 @@ def starts_group(place: data.View, columns: int) -> Value:
 
 def ends_group(place: data.View, lanes: int, columns: int) -> Value:
     """Whether a beat is the last of one of the aligned groups of `columns` in its row."""
-    return place.ends_row | place.column[exact_log2(min(lanes, columns)) : exact_log2(columns)].all()
+    return place.ends_row | (place.column | lanes - 1)[: exact_log2(columns)].all()
 
 
 def latch(m: Module, load: Value, value: Value, name: str) -> Signal:

@@ -23,7 +23,7 @@ LINE_WORDS = LINE_BYTES // 4
 
 QUANTISERS = (VectorOp.VQUANT_FLOOR, VectorOp.VQUANT_CEIL)
 EXTREMES = (VectorOp.VREDMAX, VectorOp.VARGMAX)
-_USERS = {
+_USERS: dict[str, list[VectorOp]] = {
     "a": [op for op in VectorOp if op != VectorOp.VIOTA],
     "b": [op for op in VectorOp if VectorOp.VADD <= op <= VectorOp.VSEL],
     "c": [VectorOp.VSEL],

@@ -71,7 +71,7 @@ class Issuer(wiring.Component):
     def _take_lines(
         self, m: Module, issue: Value, place: Any, sources: dict[str, Source]
     ) -> tuple[Value, Value]:
-        """Lets go of the lines that a beat uses up. Returns whether one is missing, and whether one failed."""
+        """Frees the lines that a beat uses up. Returns whether one is missing, and whether one failed."""
         missing, failed = [], []
         for name, source in sources.items():
             used_up = Mux(source.broadcast, place.ends_row, ends_group(place, self._lanes, LINE_WORDS))

@@ -18,6 +18,8 @@ _NAN_SCALE = 255
 _MOST_FRACTION_BITS = 3
 # The widest significand, the bit below it, and a bit that stands for all the rest.
 _KEPT_BITS = _MOST_FRACTION_BITS + 3
+# A shift by this much leaves only that last bit, which rounds to zero.
+_VANISHING_SHIFT = _KEPT_BITS - 1
 
 
 @dataclass(frozen=True)
@@ -80,45 +82,41 @@ class ElementQuantiser(wiring.Component):
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        kept, headroom = self._normalise(m)
-        subnormal = headroom[-1]
-        unused = self._choose(lambda element: _MOST_FRACTION_BITS - element.fraction_bits)
-        distance = Signal(len(headroom))
+        kept, field = self._normalise(m)
+        subnormal = Signal()
         aligned = Signal(_KEPT_BITS)
+        exponent = Signal(len(field) - 1)
+        unused = self._choose(lambda element: _MOST_FRACTION_BITS - element.fraction_bits)
+        deficit = Mux(field <= 1 - _VANISHING_SHIFT, _VANISHING_SHIFT, (1 - field[:3])[:3])
         m.d.comb += [
-            distance.eq(Mux(subnormal, unused - headroom, unused)),
-            aligned.eq(shift_right_sticky(m, kept, distance)),
+            subnormal.eq(field <= 0),
+            aligned.eq(shift_right_sticky(m, kept, (unused + Mux(subnormal, deficit, 0))[:3])),
+            exponent.eq(Mux(subnormal | fp32.is_zero(self.value), 0, field)),
         ]
-        # The hidden bit, and any carry out of rounding, add themselves to the exponent.
-        exponent = Mux(subnormal | ~kept[-1], 0, headroom[:-1])
-        rounded = Signal(len(exponent) + _MOST_FRACTION_BITS)
-        m.d.comb += rounded.eq(
-            self._choose(lambda element: exponent.shift_left(element.fraction_bits))
-            + aligned[2:]
-            + rounds_up(aligned, 2)
-        )
 
-        def saturated(element: Element) -> Value:
-            magnitude = Mux(rounded > element.largest, element.largest, rounded)
+        def encode(element: Element) -> Value:
+            truncated = Cat(aligned[2:][: element.fraction_bits], exponent)
+            rounded = truncated[: element.bits - 1] + rounds_up(aligned, 2)
+            magnitude = Mux(truncated >= element.largest, element.largest, rounded)
             return Cat(magnitude[: element.bits - 1], fp32.FP32(self.value).sign)
 
-        m.d.comb += self.code.eq(Mux(self.scale == _NAN_SCALE, 0, self._choose(saturated)))
+        m.d.comb += self.code.eq(Mux(self.scale == _NAN_SCALE, 0, self._choose(encode)))
         return m
 
     def _choose(self, choose: Callable[[Element], ValueLike]) -> Value:
         return _by_format(self.format, self._formats, choose)
 
     def _normalise(self, m: Module) -> tuple[Signal, Signal]:
-        """The top bits of the significand, and the exponent field that the scaled value needs, less one."""
+        """The top bits of the significand, and the exponent field that the scaled value would need."""
         significand = fp32.significand(self.value)
         zeros = leading_zeros(m, significand)
         normal = Signal(len(significand))
         kept = Signal(_KEPT_BITS)
-        headroom = Signal(signed(10))
-        bias = self._choose(lambda element: element.bias - 1)
+        field = Signal(signed(10))
+        bias = self._choose(lambda element: element.bias)
         m.d.comb += [
             normal.eq(significand << zeros),
             kept.eq(normal[-_KEPT_BITS:] | normal[:-_KEPT_BITS].any()),
-            headroom.eq(fp32.effective_exponent(self.value) + bias - self.scale - zeros),
+            field.eq(fp32.effective_exponent(self.value) + bias - self.scale - zeros),
         ]
-        return kept, headroom
+        return kept, field

@@ -44,7 +44,7 @@ class Reader(wiring.Component):
         offsets = {name: self._row_offset(m, walk, name, source) for name, source in sources.items()}
 
         teams = [SOURCES] if self._config.vector_read_ports == 1 else [("a", "c"), ("b",)]
-        finished = []
+        finished: list[Value] = []
         for team in teams:
             for line in range(self._lines):
                 port = f"read{len(finished)}"
@@ -76,16 +76,19 @@ class Reader(wiring.Component):
 
         skipped = LINE_WORDS * line
         starts_row = (walk.column == 0) if line == 0 else 0
-        wanted = Cat(s.in_memory & Mux(s.broadcast, starts_row, walk.count > skipped) for s, _ in served)
+        in_row = (walk.count > skipped) if line else 1
+        wanted = Cat(source.in_memory & (~source.broadcast | starts_row) for source, _ in served)
+        asking = Signal(name=f"{port}_asking")
         sent = Signal(len(served), name=f"{port}_sent")
         pending = Signal(len(served), name=f"{port}_pending")
         later = Signal(len(served), name=f"{port}_later")
         turn = Signal(range(len(served)), name=f"{port}_turn")
         m.d.comb += [
-            pending.eq(Mux(self.commands.valid, wanted & ~sent, 0)),
+            pending.eq(wanted & ~sent),
+            asking.eq(self.commands.valid & in_row & pending.any()),
             later.eq(pending & pending - 1),
             turn.eq(lowest_set(pending)),
-            request.input.valid.eq(pending.any() & tags.ready),
+            request.input.valid.eq(asking & tags.ready),
             tags.valid.eq(fires(request.input)),
             tags.payload.eq(turn),
         ]
@@ -109,7 +112,7 @@ class Reader(wiring.Component):
             request.input.p.size.eq(Mux(narrow, elements.shift_left(1), elements.shift_left(2))),
             request.input.p.stream.eq(mux_tree(turn, [source.stream for source, _ in served])),
         ]
-        return ~pending.any() | fires(request.input) & ~later.any()
+        return ~asking | fires(request.input) & ~later.any()
 
     def _route(self, m: Module, port: str, outputs: list[stream.Interface]) -> stream.Interface:
         """Queues each response for its source. Returns the stream that names each request's source."""
