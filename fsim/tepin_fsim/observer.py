@@ -70,7 +70,9 @@ def _regions(*regions: RegionState) -> list[Region]:
 
 def event_of(core: Core) -> TileEvent:
     """Describes the instruction at the core's PC."""
-    slots, reads, writes = {}, [], []
+    slots = {}
+    reads: list[Region] = []
+    writes: list[Region] = []
     for index, slot in zip(Slot, core.slots, strict=True):
         if slot.used:
             slots[index] = Operand(

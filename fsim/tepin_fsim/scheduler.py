@@ -21,9 +21,9 @@ _RETURN_WORK = 1 << 11
 _WORK_AFTER_FAULT = 1 << 25
 
 _UNDEFINED = {
-    Undefined.WRITES_TWICE: "the instruction writes a byte twice (TILE-6). Space the rows of d further apart.",
-    Undefined.WRITES_SOURCE: "the instruction writes a byte that it also reads (TILE-6). Move d off its sources.",
-    Undefined.RUNS_WRITTEN_WORD: "this run wrote the word that it executes (MEM-4). Keep data apart from code.",
+    Undefined.WRITES_TWICE: "it writes a byte twice (TILE-6). Space the rows of d further apart.",
+    Undefined.WRITES_SOURCE: "it writes a byte that it also reads (TILE-6). Move d off its sources.",
+    Undefined.RUNS_WRITTEN_WORD: "this run has written that word (MEM-4). Keep data apart from code.",
 }
 
 
@@ -166,7 +166,7 @@ class Scheduler:
                 for core in self._cores
             )
             raise ChipError(
-                f"slice {late[0].index} has not halted after {late[0].max_instructions} instructions: {places}. "
-                "Look for an endless loop, or raise max_instructions."
+                f"slice {late[0].index} has not halted after {late[0].max_instructions} instructions: "
+                f"{places}. Look for an endless loop, or raise max_instructions."
             )
         return traps

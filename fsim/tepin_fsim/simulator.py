@@ -110,8 +110,8 @@ class Simulator:
     def observe(self, observer: Observer | None, *, pcs: Iterable[int] | None = None) -> None:
         """Calls `observer` after each tensor, vector or collective instruction, or only after those at `pcs`.
 
-        It may call `read` and `registers`. An observed run uses only the caller's thread, and gives each slice's
-        events in program order. An exception from the observer ends the run. None removes the observer.
+        It may call `read` and `registers`. An observed run uses only the caller's thread, and gives each
+        slice's events in program order. An exception from the observer ends the run. None removes it.
         """
         self._require_idle()
         self._observer = observer

@@ -6,6 +6,8 @@ from enum import IntEnum
 from tepin_spec import isa
 
 WORD_MASK = 0xFFFF_FFFF
+MAGNITUDE_MASK = 0x7FFF_FFFF
+INFINITY_BITS = 0x7F80_0000
 NAN_BITS = 0x7FC0_0000  # NUM-2
 SCRATCH_BYTES = 4 << 20
 D, A, B, C = (int(slot) for slot in isa.Slot)

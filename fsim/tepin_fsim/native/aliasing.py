@@ -11,7 +11,7 @@ from .primitives import Record, compiled, inlined, pointer
 
 @compiled
 def _overlaps(written: Record, offset: int, size: int, other: Record, other_size: int) -> bool:
-    """Whether `size` bytes at `offset` in any run of `written` meet the first `other_size` of a run of `other`."""
+    """Whether `size` bytes at `offset` in a run of `written` meet the first `other_size` of `other`'s."""
     if region_end(written) <= other.address or region_end(other) <= written.address:
         return False
     for row in range(written.rows):

@@ -49,7 +49,7 @@ def _allowed(core: Record, index: int) -> int:
         return VECTOR_OPERANDS[core.operation, index]
     if core.unit == Unit.COLLECTIVE:  # NET-2
         return F32 if index <= A and core.operation & OPERATION_MASK != Collective.BARRIER else 0
-    if index == D or index == C:  # TU-2
+    if index in (D, C):  # TU-2
         return F32 if index == D else 0
     if core.operation & B_IS_K_BY_N:
         return BF16

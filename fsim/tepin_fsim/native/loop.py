@@ -42,8 +42,9 @@ def _work(core: Record) -> int:
 def _source_digest() -> str:
     here = Path(__file__).parent
     shared = [here.parent / "state.py", here.parent / "formats.py"]
-    files = [*sorted(here.glob("*.py")), *shared, tepin_spec.isa.__file__, tepin_spec.machine.__file__]
-    return hashlib.sha256(b"".join(Path(file).read_bytes() for file in files)).hexdigest()
+    shared += [Path(tepin_spec.isa.__file__), Path(tepin_spec.machine.__file__)]
+    files = [*sorted(here.glob("*.py")), *shared]
+    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
 
 
 @functools.cache

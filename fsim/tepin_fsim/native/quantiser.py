@@ -5,11 +5,8 @@ import numpy as np
 from tepin_spec.isa import MX_BLOCK, Format, VectorOp
 
 from ..formats import BIAS, EMAX, FRACTION_BITS, LARGEST, LARGEST_CODE, NAN_SCALE, SCALE_BIAS, SIGN_BIT
-from ..state import D
+from ..state import INFINITY_BITS, MAGNITUDE_MASK, D
 from .primitives import Pointer, Record, compiled, f32_from_bits, floor_log2, inlined, pointer, power_of_two
-
-MAGNITUDE_MASK = 0x7FFF_FFFF
-INFINITY_BITS = 0x7F80_0000
 
 
 @inlined

@@ -1,5 +1,7 @@
 """The scalar core (ISA-1 to ISA-7) and the instructions that set tile state (TILE-1)."""
 
+from typing import Any
+
 import numpy as np
 
 from tepin_spec import isa
@@ -90,7 +92,7 @@ def _access_fault(core: Record, address: int, size: int) -> Cause:
 @inlined
 def _load(host_address: int, funct3: int) -> int:
     bits = 8 << (funct3 & 3)
-    word = np.int64(pointer(host_address & ~3, np.uint32)[0])
+    word: Any = np.int64(pointer(host_address & ~3, np.uint32)[0])
     value = (word >> 8 * (host_address & 3)) << 64 - bits >> 64 - bits
     return value & (1 << bits) - 1 if funct3 & 4 else value
 
@@ -174,7 +176,7 @@ def run_scalar(core: Record) -> Stop:
         if pointer(core.written, np.uint8)[pc >> 2] == core.epoch:
             core.undefined = Undefined.RUNS_WRITTEN_WORD.value
             return Stop.UNDEFINED
-        word = np.int64(pointer(core.hbm, np.uint32)[pc >> 2])
+        word: Any = np.int64(pointer(core.hbm, np.uint32)[pc >> 2])
 
         opcode, rd, funct3, funct7 = word & 0x7F, word >> 7 & 31, word >> 12 & 7, word >> 25
         first, second = x[word >> 15 & 31], x[word >> 20 & 31]

@@ -127,7 +127,7 @@ def reinterpret(_typing: Any, value: Any, element: Any) -> Any:
 
 @intrinsic
 def where_less(_typing: Any, left: Any, right: Any, then: Any, otherwise: Any) -> Any:
-    """`then` in the lanes where `left < right`, which is false with a NaN. `right` and `then` may be scalars."""
+    """`then` where `left < right`, which is false with a NaN. `right` and `then` may be scalars."""
 
     def generate(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
         compare = builder.fcmp_ordered if left.is_float else builder.icmp_signed
@@ -139,7 +139,7 @@ def where_less(_typing: Any, left: Any, right: Any, then: Any, otherwise: Any) -
 
 @intrinsic
 def exact_multiply_add(_typing: Any, left: Any, right: Any, addend: Any) -> Any:
-    """Binary64 `left * right + addend` with a scalar `right`. The host may fuse it, so the product must be exact."""
+    """`left * right + addend` with a scalar `right`. The host may fuse it, so the product must be exact."""
     vector = VectorType(types.float64)
 
     def generate(context: Any, builder: Any, _signature: Any, args: Any) -> Any:

@@ -1,4 +1,4 @@
-"""The special functions (NUM-9 to NUM-12). Each takes FP32 and gives a binary64 that is still to be rounded."""
+"""The special functions (NUM-9 to NUM-12). Each gives a binary64 that is still to be rounded to FP32."""
 
 import math
 

@@ -1,7 +1,8 @@
 """Walks a tensor instruction (TU-1, TU-3) in pieces that fit the host's caches.
 
 A band of A's rows is decoded once, and meets B a panel of eight columns at a time. K is cut at multiples
-of every group size, and the accumulators pass from one piece to the next through D, so no bit depends on the cuts.
+of every group size, and the accumulators pass from one piece to the next through D, so no bit depends on
+the cuts.
 """
 
 import numpy as np

@@ -1,17 +1,17 @@
 """Products in BF16 mode (TU-5, TU-6).
 
-An operand is split into its signed `m`, as a float, and its `e`. An infinity or NaN keeps its own value as `m`,
-so the plain sum of a group's `m` products is not finite exactly when TU-6 applies, and is then TU-6's addend.
+An operand is split into its signed `m`, as a float, and its `e`. An infinity or NaN keeps its own value as
+`m`, so the plain sum of a group's `m` products is not finite just when TU-6 applies, and is then its addend.
 """
 
 import numpy as np
 
+from ..state import INFINITY_BITS
 from .primitives import Pointer, Record, compiled, inlined, pointer
 from .simd import LANES, Vector, convert, integer_max, load, reinterpret, store, where_less
 
 GROUP = 4
 ZERO_EXPONENT = -1024  # keeps a zero product from setting E
-INFINITY_BITS = 0x7F80_0000
 
 
 @compiled

@@ -4,10 +4,10 @@ import numpy as np
 
 from tepin_spec.isa import Format, VectorOp
 
-from ..state import NAN_BITS, SCRATCH_BYTES, A, B, C, D
+from ..state import INFINITY_BITS, MAGNITUDE_MASK, NAN_BITS, SCRATCH_BYTES, A, B, C, D
 from .checks import is_reduction
 from .primitives import Pointer, Record, compiled, f32_bits, f32_from_bits, inlined, pointer, result_bits
-from .quantiser import INFINITY_BITS, MAGNITUDE_MASK, quantise_row
+from .quantiser import quantise_row
 from .special import exp2, rcp, rsqrt
 
 ONE_BITS = 0x3F80_0000
@@ -21,7 +21,7 @@ def _is_nan(bits: int) -> bool:
 
 
 @inlined
-def _rank(bits: int) -> int:
+def _rank(bits: int) -> np.int32:
     """An integer that orders values as NUM-3 does. Applied twice, it gives the bits back."""
     return np.int32(bits ^ bits >> 31 & MAGNITUDE_MASK)
 
@@ -115,7 +115,7 @@ def _sum(a: Pointer, columns: int, partial: Pointer) -> int:
 
 
 @inlined
-def _rank_with_nan(bits: int) -> int:
+def _rank_with_nan(bits: int) -> np.int32:
     return np.int32(MAGNITUDE_MASK) if _is_nan(bits) else _rank(bits)
 
 

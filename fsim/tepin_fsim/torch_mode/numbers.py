@@ -13,18 +13,14 @@ _ELEMENTS = torch.from_numpy(formats.ELEMENT_VALUES).float()
 _SCALES = torch.from_numpy(formats.SCALE_VALUES).float()
 
 
-def _value_table(element: Format, index_bits: int) -> Tensor:
-    """The elements that each value of `index_bits` bits packs (NUM-7). Wide entries take fewer look-ups."""
+def _pair_table(element: Format) -> Tensor:
+    """The FP32 values of each pair of codes (NUM-7) as one entry, which halves the look-ups."""
     bits = 4 if element == Format.E2M1 else 8
-    codes = torch.arange(1 << index_bits)[:, None] >> torch.arange(0, index_bits, bits) & (1 << bits) - 1
+    codes = torch.arange(1 << 2 * bits)[:, None] >> torch.tensor([0, bits]) & (1 << bits) - 1
     return _ELEMENTS[element][codes].view(torch.int64).flatten()
 
 
-_PAIRS = {
-    Format.E4M3: _value_table(Format.E4M3, 16),
-    Format.E5M2: _value_table(Format.E5M2, 16),
-    Format.E2M1: _value_table(Format.E2M1, 8),
-}
+_PAIRS = {element: _pair_table(element) for element in (Format.E4M3, Format.E5M2, Format.E2M1)}
 
 
 def narrow(values: Tensor) -> Tensor:
@@ -38,9 +34,7 @@ def dequantise(data: Tensor, scales: Tensor, element: Format, columns: int) -> T
     """FP32 [row, column] from packed bytes [row, byte] and scale bytes [row, block] (NUM-6)."""
     rows, blocks = scales.shape
     row_bytes = blocks * (MX_BLOCK // 2 if element == Format.E2M1 else MX_BLOCK)
-    if data.shape[1] < row_bytes:
-        data = pad(data, (0, row_bytes - data.shape[1]))
-    pairs = data.clone(memory_format=torch.contiguous_format).view(-1)
+    pairs = pad(data, (0, row_bytes - data.shape[1])).contiguous().view(-1)
     indices = (pairs if element == Format.E2M1 else pairs.view(torch.uint16)).to(torch.int32)
     values = _PAIRS[element].index_select(0, indices).view(torch.float32).view(rows, blocks, MX_BLOCK)
     values *= _SCALES[scales.long()].unsqueeze(-1)
@@ -48,19 +42,19 @@ def dequantise(data: Tensor, scales: Tensor, element: Format, columns: int) -> T
 
 
 def _floor_log2(values: Tensor) -> Tensor:
-    """Of non-negative binary64 values; -1023 for zero."""
-    return (values.view(torch.int64) >> 52) - 1023
+    """Of non-negative FP32 values; -127 for zero and subnormals."""
+    return (values.view(torch.int32) >> 23) - 127
 
 
 def _power_of_two(exponents: Tensor) -> Tensor:
-    return (exponents + 1023 << 52).view(torch.float64)
+    return (exponents + 127 << 23).view(torch.float32)
 
 
 def quantise(values: Tensor, element: Format, *, ceil: bool) -> tuple[Tensor, Tensor]:
     """Packed bytes [row, byte] and scale bytes [row, block] from FP32 [row, column] (NUM-8, VU-6)."""
     rows, columns = values.shape
     blocks = pad(values, (0, -columns % MX_BLOCK)).reshape(rows, -1, MX_BLOCK)
-    magnitudes = blocks.abs().double()
+    magnitudes = blocks.abs()
     largest = magnitudes.amax(-1, keepdim=True)
     invalid = ~largest.isfinite()
 
@@ -71,10 +65,11 @@ def quantise(values: Tensor, element: Format, *, ceil: bool) -> tuple[Tensor, Te
         shared += largest * _power_of_two(-shared) > int(formats.LARGEST[element])
     scales = (shared + formats.SCALE_BIAS).masked_fill_(invalid, formats.NAN_SCALE)
 
+    # Scaling by a power of two is exact, unless it underflows far below the format's smallest value.
     precision, smallest = int(formats.FRACTION_BITS[element]), 1 - int(formats.BIAS[element])
     scaled = (magnitudes * _power_of_two(-shared)).clamp_(max=int(formats.LARGEST[element]))
     exponents = _floor_log2(scaled).clamp_(min=smallest)
-    steps = (scaled * _power_of_two(precision - exponents)).round_().long()
+    steps = (scaled * _power_of_two(precision - exponents)).round_().int()
     codes = ((exponents - smallest << precision) + steps).to(torch.uint8)
     codes |= blocks.signbit().to(torch.uint8) * int(formats.SIGN_BIT[element])
     codes = codes.masked_fill_(invalid, 0).reshape(rows, -1)
