@@ -72,8 +72,8 @@ def _lower_within_hbm(target: Target, index: int, name: str) -> SliceProgram:
         weights = sum(piece.size for piece in program.memory.weights)
         raise InputError(
             f"{name} is too big for this chip: slice {index} needs {end / 2**20:,.1f} MiB of HBM "
-            f"({weights / 2**20:,.1f} MiB of it for weights) and has {target.config.hbm_mib:,}. Use more slices, "
-            "a larger hbm_mib, a smaller precision or a shorter --max-context."
+            f"({weights / 2**20:,.1f} MiB of it for weights) and has {target.config.hbm_mib:,}. "
+            "Use more slices, a larger hbm_mib, a smaller precision or a shorter --max-context."
         )
     return program
 

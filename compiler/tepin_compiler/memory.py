@@ -59,8 +59,8 @@ class Memory:
     def allocate(self, size: int, *, hot: int = 0) -> int:
         """`size` bytes that start on a line.
 
-        Decoding touches only the first `hot` bytes of a buffer. Those parts are staggered to fall in different sets of
-        the L1, where sizes that are round numbers would make them collide.
+        Decoding touches only the first `hot` bytes of a buffer. Those parts are staggered to fall in
+        different sets of the L1, where sizes that are round numbers would make them collide.
         """
         if hot:
             self.end += (self._phase - self.end) % self._period

@@ -1,4 +1,4 @@
-"""Placement: which slice computes and holds which columns of each node. It depends only on the slice count."""
+"""Placement: which slice computes and holds which columns of each node."""
 
 from dataclasses import dataclass, replace
 from enum import Enum, auto
@@ -12,7 +12,7 @@ POSITION_BLOCK = 32
 
 @dataclass(frozen=True)
 class Shares:
-    """`total` items in runs of `pitch`, each held by `copies` neighbouring slices. The last may be short or empty."""
+    """`total` items in runs of `pitch`, each held by `copies` neighbouring slices. Late runs may be short."""
 
     total: int
     pitch: int
@@ -74,7 +74,7 @@ class Placement:
         (self._balanced.add if balanced else self._balanced.discard)(node)
 
     def _depth_shares(self, x: Node) -> Shares | None:
-        """Shares of a linear layer's input that slices can compute with no exchange, if they are whole blocks."""
+        """Shares of a linear layer's input, in whole blocks, that slices compute with no exchange."""
         if isinstance(x, GatedSilu):
             return Shares.even(x.width, self.slices, MX_BLOCK)
         if isinstance(x, Attention) and x.kv_heads % self.slices == 0:

@@ -12,8 +12,9 @@ def argmax(
 ) -> None:
     """Writes each row's token id to the column `out`, as an integer.
 
-    Slice `s` holds the logits from `s × pitch` in `strips` of `strip_width`, some of them short or empty. Each strip
-    offers its best value and that value's column. `own` has room for those, and `gathered` for every slice's.
+    Slice `s` holds the logits from `s × pitch` in `strips` of `strip_width`, some of them short or empty.
+    Each strip offers its best value and that value's column. `own` has room for those, and `gathered` for
+    every slice's.
     """
     count = len(strips)
     values, columns = own[:, :count], own[:, count:]

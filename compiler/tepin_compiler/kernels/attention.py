@@ -1,7 +1,7 @@
 """Attention for one KV head, over the positions that this slice holds.
 
-A query is a row of the step and one of the head's query heads. A hidden position adds exactly +0 to every sum, and
-sums start at fixed positions, so a query's bits do not depend on the chunk that it came in (TU-3, VU-3).
+A query is a row of the step and one of the head's query heads. A hidden position adds exactly +0 to every
+sum, and sums start at fixed positions, so a query's bits do not depend on its chunk (TU-3, VU-3).
 """
 
 import math
@@ -22,7 +22,7 @@ _LINE_OF_BF16 = 32
 
 @dataclass(frozen=True)
 class Positions:
-    """Blocks of positions are dealt in turn to `ways` slices. This slice is `way`, and packs its own together."""
+    """Blocks of positions are dealt in turn to `ways` slices. This one is `way`, and packs its own."""
 
     way: int
     ways: int
@@ -46,7 +46,7 @@ class Window:
 
 @dataclass(frozen=True)
 class Softmax:
-    """For each query: the weighted sum of values, and the peak score and total weight that it is relative to."""
+    """For each query: the weighted sum of values, the peak score, and the total of the weights."""
 
     mixed: tl.Tile
     peak: tl.Tile
@@ -163,7 +163,7 @@ def normalize(out: tl.Tile, softmax: Softmax, head_dim: int) -> None:
 
 @tl.kernel
 def merge(out: tl.Tile, softmax: Softmax, shared: tl.Tile, own: range, head_dim: int) -> None:
-    """Joins the slices' parts of every head. Here a row holds the query heads `own`; `shared` has room for all."""
+    """Joins the slices' parts of every head. This one has the query heads `own`; `shared` fits all."""
     ours = shared[:, own.start : own.stop]
     factor = softmax.peak
     tl.copy(shared, NO_PEAK)

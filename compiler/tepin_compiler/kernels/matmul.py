@@ -11,7 +11,7 @@ _LINE_COLUMNS = LINE_BYTES // 4
 
 @dataclass(frozen=True)
 class Units:
-    """How a product is shared out. No choice here changes a bit: an output has only its own row and column."""
+    """How a product is shared out. No choice here changes a bit of it (TU-3)."""
 
     count: int
     column_step: int
@@ -30,7 +30,7 @@ class Units:
 
 @tl.kernel
 def parallel_matmul(out: tl.Tile, a: tl.Tile, b: tl.Tile | tl.Transposed, staging: int, units: Units) -> None:
-    """out = a × b, as instructions whose outputs have disjoint byte ranges, so that they run together (TILE-8)."""
+    """out = a × b, in parts whose outputs have disjoint byte ranges, so that they run together (TILE-8)."""
     rows, columns = out.rows, out.columns
     if units.count == 1:
         tl.matmul(out, a, b)
@@ -56,7 +56,7 @@ def parallel_matmul(out: tl.Tile, a: tl.Tile, b: tl.Tile | tl.Transposed, stagin
         with tl.when(rows == 1):
             for part in map(strip, tl.range(width, columns, width)):
                 tl.matmul(out[:, part], a, b[:, part])
-        # Strips of several rows interleave in memory, so the other units write apart and the results are moved.
+        # Strips of several rows interleave in memory, so the other units write apart, and a copy follows.
         with tl.when(rows > 1):
             for part in map(strip, tl.range(width, columns, width)):
                 tl.matmul(staged(part), a, b[:, part])

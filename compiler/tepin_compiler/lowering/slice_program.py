@@ -23,7 +23,7 @@ from .state import State, Target, Value
 
 @dataclass(frozen=True, kw_only=True)
 class SliceProgram:
-    """`entry_code` lies at the base address, and jumps to `code`. Every slice has the same three addresses."""
+    """`entry_code` lies at the base and jumps to `code`. The three addresses are the same in every slice."""
 
     memory: Memory
     entry_code: bytes
@@ -68,7 +68,7 @@ def _lower_pair(state: State, node: Add | GatedSilu, a: Value, b: Value, into: V
 def _lower_graph(
     state: State, result: Node, stream: Value, attention: dict[Node, AttentionLowering], *, in_place: bool
 ) -> Value:
-    """Lowers each node in turn, and frees a result after its last use. `in_place` puts `result` in `stream`."""
+    """Lowers each node in turn, freeing a result after its last use. `in_place` puts `result` in `stream`."""
     nodes = in_order(result)
     uses = Counter(source for node in nodes for source in node.inputs)
     values: dict[Node, Value] = {state.target.model.stream: stream}
