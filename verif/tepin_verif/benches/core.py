@@ -6,23 +6,16 @@ from dataclasses import replace
 import pyuvm
 
 from .kit import base
-from .kit.control import ProgramDriver
+from .kit.control import ProgramDriver, ProgramTest
 from .kit.issue import CoreMonitor, CoreRig, CoreScoreboard
-from .stimulus.assembly import Program, random_base
-from .stimulus.programs import fresh_state_program, random_headers, tile_program
+from .stimulus.assembly import Program
+from .stimulus.programs import fresh_state_program
 from .stimulus.scalar import corner_program, scalar_program
 from .stimulus.traps import TrapPrograms
 
 
-class CoreTest(base.BenchTest):
+class CoreTest(ProgramTest):
     parts = base.Parts(CoreRig, ProgramDriver, CoreMonitor, CoreScoreboard)
-
-    def place(self) -> int:
-        return random_base(self.random, self.config)
-
-    def tiles(self, place: int, length: int) -> Program:
-        headers = random_headers(self.random, self.config, length // 8)
-        return tile_program(self.random, self.config, place, length, headers)
 
 
 @pyuvm.test()

@@ -26,6 +26,7 @@ from .settings import Settings
 
 MAX_SEED = 2**31 - 2
 _STARTED = re.compile(r"running \S+\.(\w+) \((\d+/\d+)\)")
+_ASSERTION = re.compile(r"^assertion failed.*", re.MULTILINE)
 _QUOTED_LINES = 15
 
 
@@ -115,11 +116,9 @@ def run_bench(
     if not tests:
         raise InputError(f"{module} holds no test")
     check_seed(seed)
-    outputs = {
-        pin.name for channel in channels(name, config).values() for pin in channel.pins() if pin.output
-    }
-    if corrupt is not None and corrupt not in outputs:
-        raise InputError(f"{name} has no output {corrupt!r}")
+    outputs = (channel for channel in channels(name, config).values() if channel.output)
+    if corrupt not in (None, *(channel.prefix + field for channel in outputs for field, _ in channel.fields)):
+        raise InputError(f"{name} has no output field {corrupt!r}")
 
     stem = "-".join(part for part in (name, test, f"seed{seed}") if part)
     junit, log, fst = (Path(out_dir).absolute() / f"{stem}.{suffix}" for suffix in ("xml", "log", "fst"))
@@ -134,10 +133,13 @@ def run_bench(
         tally = _tally(scratch / "tally")
 
     chip = _config_argument(config, junit.with_suffix(".toml"))
+    _explain_stop(report, log)
     outcomes = []
     for case in report.iter("testcase"):
         repeat = ["tepin", "sim", name, "--config", chip, "--test", case.attrib["name"], "--seed", str(seed)]
         outcomes.append(_outcome(case, tally, shlex.join(repeat)))
+    for suite in report.iter("testsuite"):
+        suite.set("failures", str(len(suite.findall("testcase/failure"))))
     write_atomically(junit, ElementTree.tostring(report, encoding="utf-8", xml_declaration=True))
     return BenchResult(name, seed, tuple(outcomes), junit, log, fst if waves and fst.exists() else None)
 
@@ -247,6 +249,14 @@ def _report(results: Path, tests: Mapping[str, object], log: Path) -> ElementTre
         tail = "\n".join(log.read_text().splitlines()[-_QUOTED_LINES:])
         raise ToolError(f"the simulator gave no result for {', '.join(sorted(missing))}. {log} ends:\n{tail}")
     return report
+
+
+def _explain_stop(report: ElementTree.Element, log: Path) -> None:
+    """An assertion in the Verilog ends the simulator, and cocotb fails the remaining tests with no reason."""
+    if assertion := _ASSERTION.search(log.read_text()):
+        stopped = [each for each in report.iter() if each.get("type") == "SimFailure"]
+        for index, failure in enumerate(stopped):
+            failure.set("message", "not run: the simulator had stopped" if index else assertion[0])
 
 
 def _tally(path: Path) -> dict[str, dict[str, int]]:

@@ -8,17 +8,15 @@ import pyuvm
 from tepin_spec.machine import State
 
 from .kit import base
-from .kit.control import ControlRig, Ending, EndingScoreboard, ProgramDriver, StatusMonitor
+from .kit.control import ControlRig, Ending, EndingScoreboard, ProgramDriver, ProgramTest, StatusMonitor
 from .kit.hbm import Hbm
 from .kit.link import Flit, Link
-from .stimulus.assembly import Program, random_base
+from .stimulus.assembly import Program
 from .stimulus.programs import (
     collective_program,
     every_collective,
     fresh_state_program,
     large_program,
-    random_headers,
-    tile_program,
 )
 from .stimulus.scalar import scalar_program
 from .stimulus.traps import TrapPrograms
@@ -62,15 +60,8 @@ class SliceScoreboard(EndingScoreboard):
             )
 
 
-class SliceTest(base.BenchTest):
+class SliceTest(ProgramTest):
     parts = base.Parts(SliceRig, ProgramDriver, SliceMonitor, SliceScoreboard)
-
-    def place(self) -> int:
-        return random_base(self.random, self.config)
-
-    def tiles(self, place: int, length: int) -> Program:
-        headers = random_headers(self.random, self.config, length // 8)
-        return tile_program(self.random, self.config, place, length, headers)
 
 
 @pyuvm.test()

@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 from tepin_spec.machine import Activity, Cause, State
 
-from ..stimulus.assembly import Program
+from ..stimulus.assembly import Program, random_base
+from ..stimulus.programs import random_headers, tile_program
 from . import base
 from .memory import SparseMemory, first_difference, touched_pages
 from .prediction import Prediction, predict
@@ -123,6 +124,15 @@ class EndingScoreboard(base.Scoreboard):
             pages = touched_pages(rig.memory, prediction.memory)
             if difference := first_difference(rig.memory.read, prediction.memory.read, pages):
                 self.fail(f"{name}: {difference}")
+
+
+class ProgramTest(base.BenchTest):
+    def place(self) -> int:
+        return random_base(self.random, self.config)
+
+    def tiles(self, place: int, length: int) -> Program:
+        headers = random_headers(self.random, self.config, length // 8)
+        return tile_program(self.random, self.config, place, length, headers)
 
 
 def _name(kind: type[State] | type[Cause], value: int) -> str:

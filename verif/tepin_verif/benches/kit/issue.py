@@ -183,7 +183,7 @@ class CoreScoreboard(EndingScoreboard):
             self._refuse(f"the reference has no more loads or stores, but there came a {access}")
         data = event.data.to_bytes(event.size, "little") if isinstance(event, Store) else None
         self.expect(
-            f"{self.rig.prediction.program.name}: the address, size and store data at pc {event.pc:#x} (PORT-9)",
+            f"{self.rig.prediction.program.name}: address, size and data at pc {event.pc:#x} (PORT-9)",
             (hex(access.address), access.size, access.data[::-1].hex() if access.write else None),
             (hex(event.address), event.size, data and data[::-1].hex()),
         )

@@ -1,0 +1,106 @@
+"""The stimulus is legal on every chip, and reaches what it claims to."""
+
+from dataclasses import replace
+from random import Random
+
+import pytest
+
+from tepin_refmodel import checks
+from tepin_refmodel.command import Command
+from tepin_refmodel.core import Issue
+from tepin_spec.config import PRESETS
+from tepin_spec.isa import SCALAR_INSTRUCTIONS, TensorOp, Unit, VectorOp, decode
+from tepin_spec.machine import Cause
+from tepin_verif.benches.kit.memory import SparseMemory, first_difference
+from tepin_verif.benches.kit.prediction import predict
+from tepin_verif.benches.stimulus import programs
+from tepin_verif.benches.stimulus.assembly import random_base
+from tepin_verif.benches.stimulus.placement import Pool
+from tepin_verif.benches.stimulus.scalar import corner_program, scalar_program
+from tepin_verif.benches.stimulus.traps import TrapPrograms
+
+TINY = PRESETS["tiny"]
+CHIPS = {
+    "tiny": TINY,
+    "odd": replace(TINY, groups=2, slices_per_group=3, e5m2=True, hbm_mib=4096),
+    "least": replace(TINY, slices_per_group=1, hbm_mib=1, l1_kib=8, link_bytes_per_cycle=8, prefetch=False),
+    "wide": PRESETS["wide"],
+    "slice": PRESETS["slice"],
+}
+
+
+def run(config, program):
+    memory = SparseMemory()
+    memory.load(program.image)
+    return predict(Random(0), config, program, memory, config.slices - 1)
+
+
+def test_regions_agree_with_the_reference_model():
+    config, random = CHIPS["odd"], Random(1)
+    ops = [programs.random_op(Pool(random, 0), config) for _ in range(600)]
+    assert {op.name for op in ops} == {op.name.lower().replace("_", ".") for op in (*TensorOp, *VectorOp)}
+    for op in ops:
+        command = Command.from_fields(op.unit, op.command(random))
+        assert checks.check(config, command) == Cause.NONE
+        for ours, theirs in ((op.reads, checks.reads), (op.writes, checks.writes)):
+            runs = (run for region in theirs(config, command) for run in region.runs())
+            assert ours == {byte for address, size in runs for byte in range(address, address + size)}
+
+
+@pytest.mark.parametrize("config", CHIPS.values(), ids=CHIPS)
+def test_programs_halt_and_write_only_in_their_extent(config):
+    random = Random(2)
+    base = random_base(random, config)
+    for program in (
+        scalar_program(random, base, 200),
+        corner_program(random, base),
+        programs.tile_program(random, config, base, 40, programs.random_headers(random, config, 8)),
+        programs.collective_program(random, 0x1000, programs.every_collective(random, config, 3)),
+        programs.large_program(random, config),
+        programs.fresh_state_program(config),
+    ):
+        prediction = run(config, program)
+        written = set().union(*(step.writes for step in prediction.steps))
+        assert prediction.cause == Cause.NONE and written
+        assert not written.difference(*(range(address, address + size) for address, size in program.extent))
+
+
+@pytest.mark.parametrize("config", CHIPS.values(), ids=CHIPS)
+def test_trap_programs_reach_every_cause(config):
+    traps = TrapPrograms(Random(3), config, 0x1000)
+    every = (*traps.in_the_core(), *traps.near_misses(5), *traps.bus_errors(), *traps.mismatches())
+    assert {run(config, program).cause for program in (*every, traps.harmless_errors())} == set(Cause)
+
+
+def test_a_program_that_ends_otherwise_than_written_is_refused():
+    with pytest.raises(AssertionError, match="written to end with BREAKPOINT"):
+        run(TINY, replace(programs.fresh_state_program(TINY), trap=Cause.BREAKPOINT))
+
+
+def test_a_scalar_program_holds_every_instruction():
+    _, code = scalar_program(Random(4), 0x1000, 2000).image[0]
+    words = (decode(int.from_bytes(code[at : at + 4], "little")) for at in range(0, len(code), 4))
+    assert {word[0] for word in words if word} == set(SCALAR_INSTRUCTIONS)
+
+
+def test_a_tile_program_is_dense_in_each_hazard():
+    steps = run(TINY, programs.tile_program(Random(5), TINY, 0x1000, 100)).steps
+    tiles = [
+        step for step in steps if isinstance(step.event, Issue) and step.event.command.unit != Unit.COLLECTIVE
+    ]
+    for earlier, later in (("writes", "reads"), ("reads", "writes"), ("writes", "writes")):
+        hazards = sum(
+            any(getattr(older, earlier) & getattr(step, later) for older in tiles[max(0, at - 4) : at])
+            for at, step in enumerate(tiles)
+        )
+        assert hazards > len(tiles) // 4
+
+
+def test_a_difference_across_pages_is_located():
+    ours = SparseMemory(noise=1)
+    theirs = ours.copy()
+    assert first_difference(ours.read, theirs.read, [(1000, 3000)]) is None
+    ours.write(2047, bytes(byte ^ 1 for byte in ours.read(2047, 2)))
+    assert first_difference(ours.read, theirs.read, [(1000, 3000)]).startswith(
+        "byte 0x7ff differs, as do 1 more"
+    )
