@@ -139,7 +139,7 @@ class Memory:
         element: ElementName | None = None,
     ) -> None:
         """Enters a tile in the tensor table (PROG-8), as a piece of a matrix or a vector."""
-        axes = slice(-len(logical_shape), None)
+        skipped = 2 - len(logical_shape)
         piece = TensorInfo(
             name=name,
             layer=layer,
@@ -147,9 +147,9 @@ class Memory:
             kind=kind,
             format=element or ELEMENT_NAMES[tile.format],
             address=known(tile.address),
-            shape=(known(tile.rows), known(tile.columns))[axes],
-            strides=(known(tile.stride) * 8 // ELEMENT_BITS[tile.format], 1)[axes],
-            origin=origin[axes],
+            shape=(known(tile.rows), known(tile.columns))[skipped:],
+            strides=(known(tile.stride) * 8 // ELEMENT_BITS[tile.format], 1)[skipped:],
+            origin=origin[skipped:],
             logical_shape=logical_shape,
             scale_address=known(tile.scales.address) if tile.scales else None,
             scale_strides=(1, known(tile.scales.stride)) if tile.scales else (),

@@ -86,7 +86,7 @@ class Tensors:
                 "safetensors, never as a pickle."
             )
 
-    def __contains__(self, name: str) -> bool:
+    def __contains__(self, name: object) -> bool:
         return name in self._stored
 
     def check(self, shapes: Mapping[str, tuple[int, ...]]) -> None:

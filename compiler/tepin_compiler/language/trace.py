@@ -103,7 +103,9 @@ class Trace:
         return next(self._numbers)
 
     def emit(self, name: str, target: int | None = None, /, **operands: int) -> None:
-        registers = {key: operands.pop(key) for key in ("rs1", "rs2", "rd") if key in operands}
+        registers: dict[str, int] = {
+            key: operands.pop(key) for key in ("rs1", "rs2", "rd") if key in operands
+        }
         for register in registers.values():
             if not any(register in block.registers for block in self._blocks):
                 raise KernelError(
