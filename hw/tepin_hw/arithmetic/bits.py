@@ -26,6 +26,21 @@ def leading_zeros(m: Module, value: Value) -> Signal:
     return zeros
 
 
+def shift_left(m: Module, value: Value, distance: Value) -> Signal:
+    """`value << distance` at the width of `value`.
+
+    Amaranth widens a shift by its greatest distance. Taking long distances a bit at a time keeps every
+    intermediate of a value up to 49 bits within a simulator's 64-bit word.
+    """
+    shifted = Signal(len(value))
+    m.d.comb += shifted.eq(value << distance[:4])
+    for bit in range(4, len(distance)):
+        further = Signal(len(value), name="shifted")
+        m.d.comb += further.eq(Mux(distance[bit], shifted.shift_left(1 << bit)[: len(value)], shifted))
+        shifted = further
+    return shifted
+
+
 def shift_right_sticky(m: Module, value: Value, distance: Value) -> Value:
     """`value >> distance`, with bit 0 also set if any set bit was shifted out."""
     width = len(value)

@@ -4,7 +4,7 @@ from amaranth import Cat, Module, Mux, Signal, Value, signed
 from amaranth.lib.wiring import In
 
 from . import fp32
-from .bits import leading_zeros, rounds_up, shift_right_sticky
+from .bits import leading_zeros, rounds_up, shift_left, shift_right_sticky
 from .pipeline import Fp32Pipeline
 
 # A significand, the bit below it, and a bit that stands for all the rest.
@@ -42,8 +42,7 @@ class Fp32Rounder(Fp32Pipeline):
         """Brings the highest set bit to the top. `headroom` is its biased exponent, less one."""
         width = len(self.magnitude)
         zeros = leading_zeros(m, self.magnitude)
-        normal = Signal(max(width, _KEPT_BITS))
-        m.d.comb += normal.eq(self.magnitude.shift_left(len(normal) - width) << zeros)
+        normal = shift_left(m, self.magnitude.shift_left(max(0, _KEPT_BITS - width)), zeros)
         lost = len(normal) - _KEPT_BITS
         top = self.exponent + (width + fp32.BIAS - 2) - zeros
 

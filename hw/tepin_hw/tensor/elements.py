@@ -21,8 +21,7 @@ E4M3_UNIT = -9
 E5M2_UNIT = -16
 E2M1_UNIT = -1
 
-# The magnitudes of E2M1's eight codes, a hexadecimal digit each.
-_E2M1_MAGNITUDES = 0xC864_3210
+_E2M1_MAGNITUDES = (0, 1, 2, 3, 4, 6, 8, 12)
 
 
 @dataclass(frozen=True)
@@ -51,12 +50,18 @@ def _split(fraction: Value, exponent: Value) -> tuple[Value, Value]:
     return Cat(fraction, exponent.any()), (exponent - exponent.any())[: len(exponent)]
 
 
-def e2m1_magnitude(code: Value) -> Value:
-    return (Const(_E2M1_MAGNITUDES) >> code[:3].shift_left(2))[:4]
+def decode_e2m1(code: Value) -> Value:
+    """The signed value, from a table with a byte for each magnitude."""
+    positive, negative = (
+        Const(int.from_bytes(bytes(sign * value % 32 for value in _E2M1_MAGNITUDES), "little"), 64)
+        for sign in (1, -1)
+    )
+    return (Mux(code[3], negative, positive) >> code[:3].shift_left(3))[:5].as_signed()
 
 
 def negate_if(negative: Value, value: Value) -> Value:
-    return Mux(negative, -value, value)
+    """The result has the width of `value`, which must have room for both signs."""
+    return Mux(negative, -value, value)[: len(value)].as_signed()
 
 
 def fields(word: Value, width: int, count: int) -> list[Value]:

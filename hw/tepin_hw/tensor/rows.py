@@ -94,10 +94,11 @@ class RowStore(wiring.Component):
         fp8 = [elements.decode_fp8(code, stage.operation.a_e5m2) for code in fp8_codes]
 
         def load_fp8(count: int) -> None:
-            for index, element in enumerate(fp8[:count]):
-                significand = elements.negate_if(fp8_codes[index][7], element.significand)
-                m.d.sync += decoded.fp8[index].significand.eq(significand)
-                m.d.sync += decoded.fp8[index].shift.eq(element.shift)
+            values = (
+                Cat(_byte(elements.negate_if(code[7], Cat(element.significand, 0))), _byte(element.shift))
+                for code, element in zip(fp8_codes[:count], fp8, strict=False)
+            )
+            m.d.sync += decoded.fp8.eq(Cat(values))
             m.d.sync += special.eq(special_scale | Cat(element.special for element in fp8[:count]).any())
 
         m.d.sync += row.valid.eq(stage.valid)
@@ -110,9 +111,12 @@ class RowStore(wiring.Component):
             with m.Elif(stage.mode == Mode.MIXED):
                 load_fp8(MIXED_PRODUCTS)
             with m.Else():
-                m.d.sync += special.eq(special_scale)
-                for element, code in zip(decoded.fp4, fields(codes, 4, FP4_PRODUCTS), strict=True):
-                    m.d.sync += element.value.eq(elements.negate_if(code[3], elements.e2m1_magnitude(code)))
+                values = (_byte(elements.decode_e2m1(code)) for code in fields(codes, 4, FP4_PRODUCTS))
+                m.d.sync += [decoded.fp4.eq(Cat(values)), special.eq(special_scale)]
+
+
+def _byte(field: Value) -> Value:
+    return Cat(field, Const(0, 8 - len(field)))
 
 
 def _changes_row(stage: BeatStage) -> Value:
