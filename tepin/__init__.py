@@ -1,1 +1,39 @@
-"""Tepin."""
+"""Tepin: a generator of an LLM inference chip, and the co-verification framework that shows it right.
+
+The names here are the public API, which `docs/python.md` describes. Each function does the job of the
+command of the same name. Heavy libraries load only when a job needs them.
+"""
+
+from importlib.metadata import version
+
+from tepin_spec.config import ChipConfig, load_config
+from tepin_spec.errors import ChipError, InputError, TepinError, ToolError
+
+from .api.hardware import Generated, doctor, generate, sim
+from .api.models import Compiled, Run, compile, run
+from .api.programs import Execution, disasm, exec
+from .api.verification import Verification, verify
+
+__version__ = version("tepin")
+
+__all__ = [
+    "ChipConfig",
+    "ChipError",
+    "Compiled",
+    "Execution",
+    "Generated",
+    "InputError",
+    "Run",
+    "TepinError",
+    "ToolError",
+    "Verification",
+    "compile",
+    "disasm",
+    "doctor",
+    "exec",
+    "generate",
+    "load_config",
+    "run",
+    "sim",
+    "verify",
+]

@@ -1,0 +1,5 @@
+"""`python -m tepin` is `tepin`."""
+
+from .cli import main
+
+main()

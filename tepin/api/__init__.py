@@ -1,0 +1,1 @@
+"""The jobs behind the public functions. Import those from `tepin`."""

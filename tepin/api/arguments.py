@@ -1,0 +1,38 @@
+"""The argument types that the jobs share, and checks that refuse a bad one before any long work."""
+
+import os
+from pathlib import Path
+
+from tepin_spec.config import ChipConfig
+from tepin_spec.errors import InputError
+
+Config = ChipConfig | str | Path
+PathLike = str | os.PathLike[str]
+
+DEFAULT_CONFIG = "small"
+DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+DEFAULT_PRECISION = "mxfp8"
+
+
+def output_folder(path: PathLike) -> Path:
+    """A folder that exists or can be made. Nothing is written yet."""
+    folder = Path(path)
+    nearest = next(parent for parent in (folder, *folder.absolute().parents) if os.path.lexists(parent))
+    if not nearest.is_dir():
+        raise InputError(f"{nearest} is not a folder. Choose another path for the output.")
+    if not os.access(nearest, os.W_OK | os.X_OK):
+        raise InputError(f"cannot write in {nearest}. Choose another path for the output.")
+    return folder
+
+
+def output_file(path: PathLike) -> Path:
+    file = Path(path)
+    if file.is_dir():
+        raise InputError(f"{file} is a folder. Give a file's path for the output.")
+    output_folder(file.parent)
+    return file
+
+
+def positive(name: str, value: int | None) -> None:
+    if value is not None and (type(value) is not int or value < 1):
+        raise InputError(f"{name} must be a whole number from 1 up, not {value!r}")

@@ -1,0 +1,125 @@
+"""`compile` and `run`: a model becomes a program, and the program generates text."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from tepin_spec.errors import InputError
+from tepin_spec.files import atomic_writer
+from tepin_spec.program_file import write_program
+from tepin_verif.backends import check_backend, open_backend
+from tepin_verif.dumps import write_dump
+from tepin_verif.host import Host, Step
+from tepin_verif.progress import Progress, silent
+from tepin_verif.sampling import make_sampler
+
+from .arguments import (
+    DEFAULT_CONFIG,
+    DEFAULT_PRECISION,
+    Config,
+    PathLike,
+    output_file,
+    output_folder,
+    positive,
+)
+from .workload import Input, Workload
+
+
+@dataclass(frozen=True)
+class Compiled:
+    """A saved program. `slice_bytes` is the HBM that it uses in each slice."""
+
+    path: Path
+    precision: str
+    max_context: int
+    slice_bytes: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Run:
+    """`tokens` are the new ones, and `text` is None with no tokenizer. Only scoring gives a `perplexity`."""
+
+    prompt_tokens: tuple[int, ...]
+    tokens: tuple[int, ...]
+    text: str | None
+    steps: tuple[Step, ...]
+    perplexity: float | None
+    logits: np.ndarray = field(repr=False, compare=False)
+
+
+def compile(
+    model: PathLike,
+    out: PathLike,
+    *,
+    config: Config = DEFAULT_CONFIG,
+    precision: str = DEFAULT_PRECISION,
+    max_context: int | None = None,
+    progress: Progress = silent,
+) -> Compiled:
+    """Compiles a checkpoint into a file that `run` takes in its place."""
+    path = output_file(out)
+    if Path(model).is_file():
+        raise InputError(f"{model} is a file. Give a checkpoint's folder or its name on Hugging Face.")
+    workload = Workload(model, config, precision, max_context, progress)
+    write_program(workload.program, path)
+    return Compiled(
+        path, precision, workload.context, tuple(image.extent for image in workload.program.slices)
+    )
+
+
+def run(
+    model: PathLike,
+    *,
+    prompt: str | None = None,
+    tokens: Sequence[int] | None = None,
+    chat: bool = False,
+    backend: str = "fsim-rtl",
+    config: Config | None = None,
+    precision: str | None = None,
+    max_context: int | None = None,
+    max_new_tokens: int = 16,
+    ignore_eos: bool = False,
+    temperature: float = 0.0,
+    top_p: float = 1.0,
+    seed: int = 1,
+    score: bool = False,
+    logits: PathLike | None = None,
+    dump: PathLike | None = None,
+    waves: PathLike | None = None,
+    progress: Progress = silent,
+) -> Run:
+    """Continues the input on a backend or, with `score`, gives its perplexity and every token's logits."""
+    source = Input(prompt, tokens, chat)
+    positive("--max-new-tokens", None if score else max_new_tokens)
+    sampler = make_sampler(temperature, top_p, seed)
+    logits_file, waves_file = (None if path is None else output_file(path) for path in (logits, waves))
+    dump_folder = None if dump is None else output_folder(dump)
+    check_backend(backend, waves=waves_file)
+    workload = Workload(model, config, precision, max_context, progress)
+    ids = workload.admit(source, 0 if score else max_new_tokens)
+
+    program = workload.program
+    with open_backend(backend, workload.config, program, waves=waves_file, progress=progress) as machine:
+        host = Host(machine, program, progress)
+        output = (
+            host.score(ids)
+            if score
+            else host.generate(ids, max_new_tokens, ignore_eos=ignore_eos, sampler=sampler)
+        )
+        if dump_folder:
+            write_dump(machine, program, dump_folder)
+    if logits_file:
+        with atomic_writer(logits_file) as file:
+            np.save(file, output.logits)
+    text = workload.tokenizer.decode(output.tokens, after=ids)
+    perplexity = _perplexity(output.logits, ids) if score else None
+    return Run(tuple(ids), output.tokens, text, output.steps, perplexity, output.logits)
+
+
+def _perplexity(logits: np.ndarray, ids: Sequence[int]) -> float | None:
+    from tepin_verif.golden import perplexity
+
+    value = perplexity(logits, ids)
+    return value if np.isfinite(value) else None

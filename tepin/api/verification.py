@@ -1,0 +1,131 @@
+"""`verify`: the five comparisons and their report."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from functools import partial
+from pathlib import Path
+
+from tepin_spec.config import ChipConfig, describe, load_config
+from tepin_spec.errors import InputError
+from tepin_verif.benches import check_seed
+from tepin_verif.comparisons.benches import compare_ips, compare_top
+from tepin_verif.comparisons.emulation import compare_emulation
+from tepin_verif.comparisons.result import COMPARISONS, Comparison
+from tepin_verif.comparisons.schedule import Job, run_comparisons
+from tepin_verif.comparisons.verdict import Verdict, verdict_of
+from tepin_verif.progress import Progress, silent
+from tepin_verif.reports import write_report
+
+from .arguments import (
+    DEFAULT_CONFIG,
+    DEFAULT_MODEL,
+    DEFAULT_PRECISION,
+    Config,
+    PathLike,
+    output_folder,
+    positive,
+)
+from .workload import Input, Workload
+
+DEFAULT_PROMPT = "The capital of France is"
+_TOLERANCE = ("fsim-torch", "fsim-rtl")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Verification:
+    """What `report.json` holds. `tokens` and `text` are what the RTL generated, if `emulation` ran."""
+
+    passed: bool
+    verdict: Verdict
+    comparisons: tuple[Comparison, ...]
+    chip: str
+    config: ChipConfig
+    seed: int
+    model: str | None = None
+    precision: str | None = None
+    prompt: str | None = None
+    prompt_tokens: tuple[int, ...] = ()
+    tokens: tuple[int, ...] = ()
+    text: str | None = None
+
+
+def verify(
+    model: PathLike = DEFAULT_MODEL,
+    *,
+    out: PathLike = "out/verify",
+    only: Sequence[str] = tuple(COMPARISONS),
+    config: Config = DEFAULT_CONFIG,
+    precision: str = DEFAULT_PRECISION,
+    prompt: str | None = None,
+    tokens: Sequence[int] | None = None,
+    chat: bool = False,
+    max_new_tokens: int = 2,
+    max_context: int | None = None,
+    seed: int = 1,
+    golden_device: str = "auto",
+    progress: Progress = silent,
+) -> Verification:
+    """Runs the comparisons named in `only`, and writes `report.json` and `report.html` into `out`.
+
+    The input is what `emulation` continues. The comparisons with Hugging Face use a text of their own.
+    """
+    folder, chip = output_folder(out), load_config(config)
+    if not only or any(name not in COMPARISONS for name in only):
+        raise InputError(f"--only takes some of {', '.join(COMPARISONS)}, not {','.join(only)!r}")
+    positive("--max-new-tokens", max_new_tokens)
+    check_seed(seed)
+    jobs: dict[str, Job] = {
+        "ip": partial(compare_ips, chip, seed, folder / "benches"),
+        "top": partial(compare_top, chip, seed, folder / "benches"),
+    }
+    workload, ids = None, []
+    if set(only) - jobs.keys():
+        workload = Workload(model, chip, precision, max_context, progress)
+        ids = workload.admit(_input(workload, prompt, tokens, chat), max_new_tokens)
+        if set(only) & set(_TOLERANCE):
+            jobs |= _tolerance_jobs(workload, golden_device)
+        jobs["emulation"] = partial(compare_emulation, workload.program, ids, max_new_tokens)
+
+    # The RTL takes one core, as the benches do, so it runs beside them; fsim and the golden take every core.
+    order = ("ip", "top", "emulation", *_TOLERANCE)
+    comparisons = run_comparisons({name: jobs[name] for name in order if name in only}, progress)
+    new = tuple(comparisons[-1].details.get("tokens", ()))
+    result = Verification(
+        passed=all(item.status != "failed" for item in comparisons),
+        verdict=verdict_of(comparisons),
+        comparisons=comparisons,
+        chip=describe(chip),
+        config=chip,
+        seed=seed,
+        model=workload and workload.program.model and workload.program.model.name,
+        precision=workload and workload.precision,
+        prompt=workload and workload.tokenizer.decode(ids),
+        prompt_tokens=tuple(ids),
+        tokens=new,
+        text=workload and workload.tokenizer.decode(new, after=ids),
+    )
+    write_report("verify", asdict(result), folder)
+    return result
+
+
+def _input(workload: Workload, prompt: str | None, tokens: Sequence[int] | None, chat: bool) -> Input:
+    if prompt is not None or tokens is not None:
+        return Input(prompt, tokens, chat)
+    if workload.tokenizer.exists:
+        return Input(DEFAULT_PROMPT, None, chat)
+    return Input(None, [token % workload.vocab_size for token in range(1, 6)], chat)
+
+
+def _tolerance_jobs(workload: Workload, device: str) -> dict[str, Job]:
+    from tepin_compiler import local_folder
+    from tepin_verif.comparisons.tolerance import Gate
+
+    if workload.is_compiled:
+        raise InputError(
+            f"{Path(workload.source).name} is a compiled program, and the golden needs the checkpoint. "
+            "Give that, or choose --only ip,top,emulation."
+        )
+    gate = Gate(local_folder(workload.source), device)
+    if workload.context < len(gate.tokens):
+        raise InputError(f"the golden comparisons score {len(gate.tokens):,} tokens. Raise --max-context.")
+    return {backend: partial(gate.compare, workload.program, backend) for backend in _TOLERANCE}

@@ -1,0 +1,104 @@
+"""A model and its input, checked against each other before the model is compiled."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from tepin_spec.config import ChipConfig, load_config
+from tepin_spec.errors import InputError
+from tepin_spec.program import Program
+from tepin_spec.program_file import read_program
+from tepin_verif.host import check_input, model_of
+from tepin_verif.progress import Progress
+from tepin_verif.tokenizer import Tokenizer
+
+from .arguments import DEFAULT_CONFIG, DEFAULT_PRECISION, Config, PathLike, positive
+
+DEFAULT_CONTEXT = 2048
+
+
+@dataclass(frozen=True)
+class Input:
+    """Text or token ids: exactly one of the two."""
+
+    prompt: str | None
+    tokens: Sequence[int] | None
+    chat: bool = False
+
+    def __post_init__(self) -> None:
+        if (self.prompt is None) == (self.tokens is None):
+            raise InputError("give the input with either --prompt or --tokens")
+        if self.chat and self.prompt is None:
+            raise InputError("--chat wraps a text. Give it with --prompt.")
+
+
+class Workload:
+    """A checkpoint, which is compiled when `program` is first used, or a program compiled earlier.
+
+    An option left as None is the program's own, or for a checkpoint the default.
+    """
+
+    config: ChipConfig
+
+    def __init__(
+        self,
+        model: PathLike,
+        config: Config | None,
+        precision: str | None,
+        max_context: int | None,
+        progress: Progress,
+    ) -> None:
+        positive("--max-context", max_context)
+        self.source, self._progress = model if isinstance(model, str) else Path(model), progress
+        self.is_compiled = Path(model).is_file()
+        if self.is_compiled:
+            self._open_program(config, precision, max_context)
+        else:
+            self._open_checkpoint(config, precision, max_context)
+
+    def _open_program(self, config: Config | None, precision: str | None, max_context: int | None) -> None:
+        self.program = read_program(Path(self.source))
+        model = model_of(self.program)
+        self.config = self.program.config if config is None else load_config(config)
+        self.program.check_fits(self.config)
+        self.precision, self.vocab_size = model.precision, model.vocab_size
+        self.context = self._most_context = model.max_context
+        self.tokenizer = Tokenizer(model.tokenizer_files)
+        fixed = {"--precision": (precision, self.precision), "--max-context": (max_context, self.context)}
+        for option, (asked, compiled) in fixed.items():
+            if asked not in (None, compiled):
+                raise InputError(
+                    f"{self.source} was compiled with {option} {compiled}, not {asked}. "
+                    "Leave the option out, or compile the model again."
+                )
+
+    def _open_checkpoint(self, config: Config | None, precision: str | None, max_context: int | None) -> None:
+        from tepin_compiler import PRECISIONS, inspect_model
+
+        self.config = load_config(DEFAULT_CONFIG if config is None else config)
+        self.precision = DEFAULT_PRECISION if precision is None else precision
+        if self.precision not in PRECISIONS:
+            raise InputError(f"the precision must be one of {', '.join(PRECISIONS)}, not {precision!r}")
+        facts = inspect_model(self.source)
+        self.vocab_size, self.tokenizer = facts.vocab_size, Tokenizer(facts.tokenizer_files)
+        self.context = max_context or min(DEFAULT_CONTEXT, facts.context)
+        self._most_context = max_context or facts.context
+
+    def admit(self, source: Input, new_tokens: int) -> list[int]:
+        """The input's token ids. Where no context was asked for, the context grows to hold them."""
+        if source.prompt is not None:
+            ids = self.tokenizer.encode(source.prompt, chat=source.chat)
+        else:
+            ids = [int(token) for token in source.tokens or ()]
+        check_input(ids, new_tokens, vocab_size=self.vocab_size, context=self._most_context)
+        self.context = max(self.context, len(ids) + max(0, new_tokens - 1))
+        return ids
+
+    @cached_property
+    def program(self) -> Program:
+        from tepin_compiler import compile_model
+
+        return compile_model(
+            self.source, self.config, self.precision, max_context=self.context, progress=self._progress
+        )

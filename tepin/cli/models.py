@@ -1,0 +1,94 @@
+"""The commands `compile` and `run`."""
+
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+import tepin
+
+from ..api.arguments import DEFAULT_CONFIG, DEFAULT_PRECISION
+from . import options
+from .output import print_json, progress, say
+
+
+def compile(
+    model: options.Model,
+    out: Annotated[Path, Option(metavar="PROGRAM", help="The file to write.")],
+    config: options.Config = DEFAULT_CONFIG,
+    precision: options.Precision = DEFAULT_PRECISION,
+    max_context: options.MaxContext = None,
+    json: options.Json = False,
+) -> None:
+    """Compile a model into a program that `run` takes in its place."""
+    result = tepin.compile(
+        model, out, config=config, precision=precision, max_context=max_context, progress=progress
+    )
+    if json:
+        print_json(asdict(result))
+    else:
+        say(
+            f"{result.path}: {result.precision}, a context of {result.max_context:,}, "
+            f"{len(result.slice_bytes)} slices of at most {max(result.slice_bytes) / 2**20:,.1f} MiB"
+        )
+
+
+def run(
+    model: Annotated[
+        str, Argument(metavar="MODEL", help="A Hugging Face name, a folder or a compiled program.")
+    ],
+    backend: options.Backend = "fsim-rtl",
+    config: options.OptionalConfig = None,
+    precision: options.OptionalPrecision = None,
+    prompt: options.Prompt = None,
+    tokens: options.Tokens = None,
+    chat: options.Chat = False,
+    max_new_tokens: options.MaxNewTokens = 16,
+    ignore_eos: Annotated[bool, Option("--ignore-eos", help="Go on past an end token.")] = False,
+    max_context: options.MaxContext = None,
+    temperature: Annotated[float, Option(metavar="T", help="Sample at this temperature; 0 is greedy.")] = 0.0,
+    top_p: Annotated[
+        float, Option(metavar="P", help="Sample from the likeliest tokens that hold this mass.")
+    ] = 1.0,
+    seed: options.Seed = 1,
+    score: Annotated[bool, Option("--score", help="Give the input's perplexity, teacher-forced.")] = False,
+    logits: Annotated[
+        Path | None, Option(metavar="F.npy", help="Write the logits, a row for each token.")
+    ] = None,
+    dump: options.Dump = None,
+    waves: options.Waves = None,
+    json: options.Json = False,
+) -> None:
+    """Generate text. The chip is `small` and the precision mxfp8, or a compiled program's own."""
+    result = tepin.run(
+        model,
+        prompt=prompt,
+        tokens=options.token_ids(tokens),
+        chat=chat,
+        backend=backend,
+        config=config,
+        precision=precision,
+        max_context=max_context,
+        max_new_tokens=max_new_tokens,
+        ignore_eos=ignore_eos,
+        temperature=temperature,
+        top_p=top_p,
+        seed=seed,
+        score=score,
+        logits=logits,
+        dump=dump,
+        waves=waves,
+        progress=progress,
+    )
+    if json:
+        fields = asdict(replace(result, logits=result.logits[:0]))
+        del fields["logits"]
+        print_json(fields)
+    elif score:
+        value = "undefined" if result.perplexity is None else f"{result.perplexity:.4f}"
+        say(f"perplexity {value} over {len(result.prompt_tokens):,} tokens")
+    elif result.text is None:
+        say(",".join(map(str, result.tokens)))
+    else:
+        say(result.text if chat or prompt is None else prompt + result.text)

@@ -1,0 +1,42 @@
+"""The options that several commands share."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from tepin_spec.errors import InputError
+
+_CONFIG = Option(metavar="C", help="A preset (tiny, small, wide, slice, jalapeno) or a TOML file.")
+_PRECISION = Option(metavar="P", help="bf16, mxfp8, mxfp4-ffn or mxfp4.")
+
+Config = Annotated[str, _CONFIG]
+OptionalConfig = Annotated[str | None, _CONFIG]
+Precision = Annotated[str, _PRECISION]
+OptionalPrecision = Annotated[str | None, _PRECISION]
+Model = Annotated[str, Argument(metavar="MODEL", help="A Hugging Face name or a local folder.")]
+Backend = Annotated[str, Option(metavar="B", help="fsim-torch, fsim-rtl or rtl.")]
+Prompt = Annotated[str | None, Option(metavar="TEXT", help="The input, as text.")]
+Tokens = Annotated[str | None, Option(metavar="1,2,3", help="The input, as token ids; needs no tokenizer.")]
+Chat = Annotated[bool, Option("--chat", help="Wrap the prompt in the model's chat template.")]
+MaxNewTokens = Annotated[int, Option(metavar="N", help="How many tokens to generate.")]
+MaxContext = Annotated[
+    int | None, Option(metavar="N", help="The KV cache's size: 2,048 unless the input or the model differs.")
+]
+Seed = Annotated[int, Option(metavar="S", help="The seed of everything random.")]
+Dump = Annotated[
+    Path | None, Option(metavar="DIR", help="Write each slice's HBM at the end: slice0.bin, ...")
+]
+Waves = Annotated[Path | None, Option(metavar="F.fst", help="Write a waveform of the rtl backend.")]
+GoldenDevice = Annotated[str, Option(metavar="D", help="Where the BF16 golden runs: auto, cpu or cuda.")]
+OutFolder = Annotated[Path, Option(metavar="DIR", help="The folder for the output.")]
+Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
+
+
+def token_ids(text: str | None) -> list[int] | None:
+    if text is None:
+        return None
+    try:
+        return [int(part) for part in text.split(",")] if text.strip() else []
+    except ValueError:
+        raise InputError(f"--tokens takes whole numbers with commas between, not {text[:60]!r}") from None

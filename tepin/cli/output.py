@@ -1,0 +1,48 @@
+"""How commands speak: results on standard output, progress on standard error."""
+
+import json
+import re
+import sys
+import time
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+_STYLES = {"passed": "bold green", "failed": "bold red", "not run": "dim"}
+_PIPE_COLUMNS = 200
+_BEGAN = time.monotonic()
+
+
+class Failed(Exception):
+    """A comparison failed, and the command has already said so."""
+
+
+def plain(text: str) -> str:
+    """Escapes control characters, so that a model's text or a name cannot drive the terminal."""
+    return _CONTROL.sub(lambda match: repr(match[0])[1:-1], text)
+
+
+def say(text: str) -> None:
+    print(plain(text))
+
+
+def progress(message: str) -> None:
+    minutes, seconds = divmod(int(time.monotonic() - _BEGAN), 60)
+    sys.stderr.write(f"{minutes:2}:{seconds:02} {plain(message)}\n")
+
+
+def print_json(value: dict[str, Any]) -> None:
+    print(json.dumps(value, default=str, allow_nan=False))
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    table = Table(box=None, pad_edge=False)
+    for title in header:
+        table.add_column(title, overflow="fold", no_wrap=title != header[-1])
+    for row in rows:
+        table.add_row(*(Text(plain(str(cell)), _STYLES.get(str(cell), "")) for cell in row))
+    Console(width=None if sys.stdout.isatty() else _PIPE_COLUMNS).print(table)

@@ -1,0 +1,73 @@
+"""The command `verify`."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+import tepin
+from tepin_verif.comparisons.result import COMPARISONS, Comparison
+
+from ..api.arguments import DEFAULT_CONFIG, DEFAULT_MODEL, DEFAULT_PRECISION
+from . import options
+from .output import Failed, print_json, print_table, progress, say
+
+
+def verify(
+    model: options.Model = DEFAULT_MODEL,
+    out: options.OutFolder = Path("out/verify"),
+    only: Annotated[str, Option(metavar="ID,ID", help="The comparisons to run.")] = ",".join(COMPARISONS),
+    config: options.Config = DEFAULT_CONFIG,
+    precision: options.Precision = DEFAULT_PRECISION,
+    prompt: options.Prompt = None,
+    tokens: options.Tokens = None,
+    chat: options.Chat = False,
+    max_new_tokens: options.MaxNewTokens = 2,
+    ignore_eos: Annotated[bool, Option("--ignore-eos", hidden=True)] = True,  # emulation always does
+    max_context: options.MaxContext = None,
+    seed: options.Seed = 1,
+    golden_device: options.GoldenDevice = "auto",
+    json: options.Json = False,
+) -> None:
+    """Run the five comparisons, and write report.html and report.json."""
+    result = tepin.verify(
+        model,
+        out=out,
+        only=[name.strip() for name in only.split(",")],
+        config=config,
+        precision=precision,
+        prompt=prompt,
+        tokens=options.token_ids(tokens),
+        chat=chat,
+        max_new_tokens=max_new_tokens,
+        max_context=max_context,
+        seed=seed,
+        golden_device=golden_device,
+        progress=progress,
+    )
+    if json:
+        print_json(asdict(result))
+    else:
+        _summarise(result, out)
+    if not result.passed:
+        raise Failed
+
+
+def _summarise(result: tepin.Verification, out: Path) -> None:
+    if result.tokens:
+        text = (
+            f"{result.prompt}{result.text}" if result.text is not None else ",".join(map(str, result.tokens))
+        )
+        say(f"\nOn the RTL of the {result.chip} chip: {text}\n")
+    print_table(("comparison", "result", "value", "bound", "what ran"), map(_row, result.comparisons))
+    for item in result.comparisons:
+        for problem in item.problems:
+            say(f"\n{item.id}: {problem}")
+    say(f"\n{result.verdict.explanation} The report is {out / 'report.html'}")
+
+
+def _row(item: Comparison) -> tuple[str, ...]:
+    value = "" if item.value is None else f"{item.value:.4g} {item.metric}"
+    bound = "" if item.bound is None else f"{item.bound:.4g}"
+    return item.id, item.status.replace("_", " "), value, bound, item.summary

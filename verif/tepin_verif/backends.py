@@ -1,0 +1,63 @@
+"""The three things that can stand for the chip, each opened with a program in its memory."""
+
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from functools import partial
+from pathlib import Path
+
+from tepin_spec.config import ChipConfig
+from tepin_spec.errors import InputError
+from tepin_spec.machine import Machine, Trap
+from tepin_spec.program import Program
+
+from .progress import Progress, silent
+
+BACKENDS = ("fsim-torch", "fsim-rtl", "rtl")
+
+
+def check_backend(backend: str, *, waves: Path | None = None) -> None:
+    if backend not in BACKENDS:
+        raise InputError(f"the backend must be one of {', '.join(BACKENDS)}, not {backend!r}")
+    if waves and backend != "rtl":
+        raise InputError(f"{backend} has no waveforms. Choose the backend rtl.")
+
+
+@contextmanager
+def open_backend(
+    backend: str,
+    config: ChipConfig,
+    program: Program,
+    *,
+    limit: int | None = None,
+    waves: Path | None = None,
+    progress: Progress = silent,
+) -> Iterator[Machine]:
+    """A chip fresh from reset, holding `program`. `limit` bounds a run: cycles, or instructions on fsim."""
+    check_backend(backend, waves=waves)
+    program.check_fits(config)
+    machine: Machine
+    if backend == "rtl":
+        from .native import RtlMachine
+
+        locate = partial(source_of, program)
+        machine = RtlMachine(config, max_cycles=limit, waves=waves, locate=locate, progress=progress)
+    else:
+        from tepin_fsim import Simulator
+
+        machine = Simulator(config, mode="rtl" if backend == "fsim-rtl" else "torch", max_instructions=limit)
+    with closing(machine):
+        program.load_into(machine)
+        yield machine
+
+
+def source_of(program: Program, slice_index: int, pc: int) -> str:
+    """Words to append to a PC: its operation and source line, or nothing if the program does not say."""
+    if (code := program.locate(slice_index, pc)) is None:
+        return ""
+    line = f"{code.file}:{code.line}"
+    operation = program.operation_at(slice_index, pc)
+    return f" in {operation.name.replace('{layer}', '*')} ({line})" if operation else f" ({line})"
+
+
+def describe_traps(program: Program, traps: tuple[Trap, ...]) -> str:
+    return "; ".join(f"{trap}{source_of(program, trap.slice, trap.pc)}" for trap in traps)

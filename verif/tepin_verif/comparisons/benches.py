@@ -1,0 +1,41 @@
+"""`ip` and `top`: the pyuvm benches."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from tepin_spec.config import ChipConfig
+from tepin_spec.ports import IPS
+
+from ..benches import BenchResult, run_bench
+from ..progress import Progress
+from .result import Comparison, judged
+
+
+def compare_ips(config: ChipConfig, seed: int, out_dir: Path, progress: Progress) -> Comparison:
+    names = [ip for ip in IPS if ip != "top"]
+    results = [run_bench(name, config, seed=seed, out_dir=out_dir, progress=progress) for name in names]
+    return _judge("ip", results, f"on {len(names)} IPs")
+
+
+def compare_top(config: ChipConfig, seed: int, out_dir: Path, progress: Progress) -> Comparison:
+    result = run_bench("top", config, seed=seed, out_dir=out_dir, progress=progress)
+    return _judge("top", [result], "of scenario programs and a small model")
+
+
+def _judge(name: str, results: Sequence[BenchResult], subject: str) -> Comparison:
+    problems = [
+        f"{result.bench}: {test.message}\nTo repeat it: {test.repeat}"
+        for result in results
+        for test in result.failures
+    ]
+    tests, compared = sum(len(result.tests) for result in results), sum(result.compared for result in results)
+    benches = {
+        result.bench: {
+            "tests": len(result.tests),
+            "failed": len(result.failures),
+            "compared": result.compared,
+        }
+        for result in results
+    }
+    summary = f"{tests} tests {subject}; {compared:,} items compared"
+    return judged(name, len(problems), 0, summary, problems, benches=benches)

@@ -1,0 +1,62 @@
+"""Each slice's HBM, up to the extent that its program fixes: saved to files, or compared between machines."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from tepin_spec.files import atomic_writer
+from tepin_spec.machine import Machine
+from tepin_spec.program import Program
+
+_CHUNK_BYTES = 16 << 20
+_DUMP_NAME = re.compile(r"slice(0|[1-9]\d*)\.bin")
+
+
+@dataclass(frozen=True)
+class Difference:
+    """The first byte in which two memories differ, and how many do in all."""
+
+    slice: int
+    address: int
+    actual: int
+    expected: int
+    count: int
+
+    def __str__(self) -> str:
+        return (
+            f"{self.count:,} bytes differ; the first is at {self.address:#010x} of slice {self.slice}: "
+            f"{self.actual:#04x}, expected {self.expected:#04x}"
+        )
+
+
+def _chunks(extent: int) -> Iterator[tuple[int, int]]:
+    return ((start, min(_CHUNK_BYTES, extent - start)) for start in range(0, extent, _CHUNK_BYTES))
+
+
+def write_dump(machine: Machine, program: Program, folder: Path) -> None:
+    """Writes `slice0.bin`, ... and removes those that a larger chip left there."""
+    for index, image in enumerate(program.slices):
+        with atomic_writer(folder / f"slice{index}.bin") as file:
+            for start, size in _chunks(image.extent):
+                file.write(machine.read(index, start, size))
+    for path in folder.iterdir():
+        if (name := _DUMP_NAME.fullmatch(path.name)) and int(name[1]) >= len(program.slices):
+            path.unlink()
+
+
+def compare_memory(actual: Machine, expected: Machine, program: Program) -> Difference | None:
+    first, count = None, 0
+    for index, image in enumerate(program.slices):
+        for start, size in _chunks(image.extent):
+            ours, theirs = (
+                np.frombuffer(side.read(index, start, size), np.uint8) for side in (actual, expected)
+            )
+            wrong = ours != theirs
+            count += int(wrong.sum())
+            if first is None and count:
+                at = int(wrong.argmax())
+                first = index, start + at, int(ours[at]), int(theirs[at])
+    return first and Difference(*first, count)
