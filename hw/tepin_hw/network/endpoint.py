@@ -13,7 +13,7 @@ from .link import HEADER, WORD_BYTES, LinkBuffer, has_payload, join
 from .walker import PayloadWalker
 
 
-class _Phase(enum.Enum, shape=2):
+class _Phase(enum.Enum):
     IDLE = 0
     STATUS = 1
     RESULTS = 2

@@ -17,7 +17,7 @@ from .link import HEADER, Fanout, FlitCounter, LinkBuffer, flits, has_payload, i
 _RANK_BITS = 8
 
 
-class _Phase(enum.Enum, shape=3):
+class _Phase(enum.Enum):
     MATCH = 0
     ANNOUNCE = 1
     REDUCE = 2
