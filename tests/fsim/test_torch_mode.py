@@ -54,3 +54,24 @@ def test_products(both, rng, name, left, right, shape):
         bench.matmul(name, a, b.T if name.endswith("nn") else b, d).view(np.float32) for bench in both
     )
     np.testing.assert_allclose(close, exact, rtol=0, atol=2 * k * EPSILON)
+
+
+@pytest.mark.parametrize("address", [0x1001, 0x2000], ids=["element", "scale"])
+@pytest.mark.parametrize("writer", ["host", "program"])
+def test_decoded_weights_follow_their_bytes(make_bench, code, address, writer):
+    """[1, 0] × [1, 0], and then with a second element of 1.75 or a scale of 2^-65."""
+    bench, program = make_bench("torch"), code()
+    bench.chip.write(0, 0x1000, b"\x38\x00")
+    bench.chip.write(0, 0x2000, b"\x7f")
+    for slot in "ab":
+        program.slot(slot, 0x1000, 0, "e4m3", scales=(0x2000, 0))
+    assert not bench.run(program.slot("d", 0x3000, 0).tile("mm.nt", 1, 1, 2))
+    assert bench.chip.read(0, 0x3000, 4) == np.float32(1).tobytes()
+    if writer == "host":
+        bench.chip.write(0, address, b"\x3e")
+    else:
+        program.li(1, address).li(2, 0x3E).op("sb", rs1=1, rs2=2).tile("mm.nt", 1, 1, 2)
+    assert not bench.run(program)
+    assert (
+        bench.chip.read(0, 0x3000, 4) == np.float32(1 + 1.75**2 if address == 0x1001 else 2.0**-130).tobytes()
+    )

@@ -1,5 +1,8 @@
 """Conversions in PyTorch. Narrowing and quantising are exact to the spec."""
 
+import math
+
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
@@ -11,6 +14,10 @@ from ..state import NAN_BITS
 
 _ELEMENTS = torch.from_numpy(formats.ELEMENT_VALUES).float()
 _SCALES = torch.from_numpy(formats.SCALE_VALUES).float()
+_INVERSE_SCALES = torch.from_numpy(1 / formats.SCALE_VALUES).float()
+_FP8_TYPES = {Format.E4M3: torch.float8_e4m3fn, Format.E5M2: torch.float8_e5m2}
+_FRACTION_BITS = 23
+_FRACTION_MASK = (1 << _FRACTION_BITS) - 1
 
 
 def _pair_table(element: Format) -> Tensor:
@@ -41,39 +48,47 @@ def dequantise(data: Tensor, scales: Tensor, element: Format, columns: int) -> T
     return values.view(rows, -1)[:, :columns]
 
 
-def _floor_log2(values: Tensor) -> Tensor:
-    """Of non-negative FP32 values; -127 for zero and subnormals."""
-    return (values.view(torch.int32) >> 23) - 127
+def _e2m1_thresholds() -> Tensor:
+    """The largest value that rounds to each code. A tie belongs to the even one."""
+    values = _ELEMENTS[Format.E2M1, :8]
+    thresholds = (values[:-1] + values[1:]) / 2
+    thresholds[1::2] = thresholds[1::2].nextafter(torch.zeros(()))
+    return thresholds
 
 
-def _power_of_two(exponents: Tensor) -> Tensor:
-    return (exponents + 127 << 23).view(torch.float32)
+_E2M1_THRESHOLDS = _e2m1_thresholds()
+
+
+def _scale_bytes(largest: Tensor, element: Format, ceil: bool) -> Tensor:
+    """NUM-8's steps 2 and 3. FP32's exponent field has the bias of a scale."""
+    offset = -int(formats.EMAX[element]) << _FRACTION_BITS
+    if ceil:  # a fraction above that of the format's largest value carries into the exponent
+        offset += _FRACTION_MASK & ~int(np.float32(formats.LARGEST[element]).view(np.int32))
+    return (largest.view(torch.int32) + offset >> _FRACTION_BITS).clamp_(0, formats.NAN_SCALE)
 
 
 def quantise(values: Tensor, element: Format, *, ceil: bool) -> tuple[Tensor, Tensor]:
     """Packed bytes [row, byte] and scale bytes [row, block] from FP32 [row, column] (NUM-8, VU-6)."""
     rows, columns = values.shape
     blocks = pad(values, (0, -columns % MX_BLOCK)).reshape(rows, -1, MX_BLOCK)
-    magnitudes = blocks.abs()
-    largest = magnitudes.amax(-1, keepdim=True)
-    invalid = ~largest.isfinite()
-
-    shared = (_floor_log2(largest) - int(formats.EMAX[element])).clamp_(
-        -formats.SCALE_BIAS, formats.SCALE_BIAS
-    )
-    if ceil:
-        shared += largest * _power_of_two(-shared) > int(formats.LARGEST[element])
-    scales = (shared + formats.SCALE_BIAS).masked_fill_(invalid, formats.NAN_SCALE)
-
+    largest = blocks.abs().amax(-1, keepdim=True)
+    scales = _scale_bytes(largest, element, ceil)
     # Scaling by a power of two is exact, unless it underflows far below the format's smallest value.
-    precision, smallest = int(formats.FRACTION_BITS[element]), 1 - int(formats.BIAS[element])
-    scaled = (magnitudes * _power_of_two(-shared)).clamp_(max=int(formats.LARGEST[element]))
-    exponents = _floor_log2(scaled).clamp_(min=smallest)
-    steps = (scaled * _power_of_two(precision - exponents)).round_().int()
-    codes = ((exponents - smallest << precision) + steps).to(torch.uint8)
-    codes |= blocks.signbit().to(torch.uint8) * int(formats.SIGN_BIT[element])
-    codes = codes.masked_fill_(invalid, 0).reshape(rows, -1)
+    scaled = blocks * _INVERSE_SCALES[scales]
+    if not math.isfinite(largest.max().item()):
+        invalid = ~largest.isfinite()
+        scales.masked_fill_(invalid, formats.NAN_SCALE)
+        scaled.masked_fill_(invalid, 0)
 
+    scaled = scaled.reshape(rows, -1)
     if element == Format.E2M1:
-        codes, columns = codes[:, 0::2] | codes[:, 1::2] << 4, (columns + 1) // 2
-    return codes[:, :columns], scales.squeeze(-1).to(torch.uint8)
+        codes = (
+            torch.bucketize(scaled.abs().contiguous(), _E2M1_THRESHOLDS)
+            .add_(scaled.signbit(), alpha=8)
+            .byte()
+        )
+        codes, columns = codes[:, 0::2].add(codes[:, 1::2], alpha=16), (columns + 1) // 2
+    else:
+        limit = float(formats.LARGEST[element])
+        codes = scaled.clamp_(-limit, limit).to(_FP8_TYPES[element]).view(torch.uint8)
+    return codes[:, :columns], scales.squeeze(-1).byte()

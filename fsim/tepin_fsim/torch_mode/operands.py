@@ -1,6 +1,7 @@
 """A slice's slots as tensors (TILE-2, TILE-3)."""
 
 import functools
+from collections.abc import Hashable
 
 import numpy as np
 import torch
@@ -11,16 +12,44 @@ from tepin_spec.isa import Format
 from ..state import SlotState
 from .numbers import dequantise, narrow
 
+_ENTRY_BYTES = 1024  # what Python and PyTorch add to an entry of the cache
+
 
 @functools.lru_cache(maxsize=1024)
 def _immediate(bits: int) -> Tensor:
     return torch.tensor(bits, dtype=torch.uint32).view(torch.float32)
 
 
+class DecodedCache:
+    """Dequantised operands, for all slices. An entry holds the bytes that it came from, and serves only them.
+
+    A model's weights come round in a cycle, which would defeat eviction, so a full cache takes no new place.
+    """
+
+    def __init__(self, capacity: int = 1 << 30) -> None:
+        self._room = capacity
+        self._entries: dict[Hashable, tuple[bytes, bytes, Tensor]] = {}
+
+    def dequantise(self, data: Tensor, scales: Tensor, element: Format, columns: int) -> Tensor:
+        """As `numbers.dequantise`. The caller must not change the result."""
+        place = data.data_ptr(), len(data), columns, element
+        contents = data.numpy().tobytes(), scales.numpy().T.tobytes()
+        entry = self._entries.get(place)
+        if entry is not None and entry[:2] == contents:
+            return entry[2]
+        values = dequantise(data, scales, element, columns)
+        size = 0 if entry else values.untyped_storage().nbytes() + sum(map(len, contents)) + _ENTRY_BYTES
+        if size <= self._room:
+            self._room -= size
+            self._entries[place] = *contents, values
+        return values
+
+
 class Operands:
     """Reads and writes a range of rows of a checked slot."""
 
-    def __init__(self, hbm: np.ndarray) -> None:
+    def __init__(self, hbm: np.ndarray, cache: DecodedCache) -> None:
+        self._cache = cache
         self._bytes = torch.from_numpy(hbm)
         self._floats = {
             Format.F32: self._bytes.view(torch.float32),
@@ -54,7 +83,7 @@ class Operands:
             return self.view(slot, rows).float()
         if slot.format == Format.IMM:
             return _immediate(slot.address).expand(len(rows), slot.columns)
-        return dequantise(*self.mx_views(slot, rows), slot.format, slot.columns)
+        return self._cache.dequantise(*self.mx_views(slot, rows), slot.format, slot.columns)
 
     def write(self, slot: SlotState, rows: range, values: Tensor) -> None:
         self.view(slot, rows).copy_(narrow(values) if slot.format == Format.BF16 else values)

@@ -10,7 +10,7 @@ from tepin_spec.isa import TensorOp, Unit, VectorOp
 
 from ..state import A, B, Core, D
 from .numbers import quantise
-from .operands import Operands
+from .operands import DecodedCache, Operands
 
 # Operands are taken a band of rows at a time, which bounds their FP32 copies and keeps them in cache.
 _BAND_ELEMENTS = 1 << 19
@@ -76,11 +76,14 @@ class TorchUnits:
     """Computes in FP32, with PyTorch's own order of sums, NaN bits and signs of zero."""
 
     def __init__(self, memories: Sequence[np.ndarray]) -> None:
-        self._operands = [Operands(hbm) for hbm in memories]
+        cache = DecodedCache()
+        with torch.inference_mode():
+            self._operands = [Operands(hbm, cache) for hbm in memories]
 
     def compute(self, core: Core) -> None:
         """Does the checked tensor or vector instruction at the core's PC, whose M and N are not 0."""
-        (_multiply if core.unit == Unit.TENSOR else _apply)(core, self._operands[core.index])
+        with torch.inference_mode():
+            (_multiply if core.unit == Unit.TENSOR else _apply)(core, self._operands[core.index])
 
     @staticmethod
     def reduce(values: np.ndarray, sums: bool) -> np.ndarray:
