@@ -1,0 +1,176 @@
+"""The L1's Verilog under long native runs: the conflicts and rates that a Python bench is too slow for."""
+
+import json
+import subprocess
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+
+import pytest
+from amaranth import Const, Module, Signal
+from amaranth.sim import Simulator
+
+from tepin_hw.memory.geometry import Geometry
+from tepin_spec.config import PRESETS
+from tepin_spec.ports import channels
+from tepin_verif.build import emitted_verilog
+from tepin_verif.build.verilator import Job, verilate
+from tepin_verif.progress import silent
+
+TINY = PRESETS["tiny"]
+CONFIGS = [
+    pytest.param(TINY, id="tiny"),
+    pytest.param(PRESETS["small"], id="small", marks=pytest.mark.regress),
+    pytest.param(
+        replace(TINY, l1_kib=8, tensor_units=3, vector_lanes=32, hbm_bytes_per_cycle=141, hbm_latency=8),
+        id="crowded",
+        marks=pytest.mark.regress,
+    ),
+]
+ROUGH = "jitter=60 hbm_stall=20 stall=20 idle=10 stream=30 prefetch=5 bad_every=17"
+ONE_SET = "lines=32 one_set=1"
+
+
+def one_set(config):
+    """The addresses of 32 lines in the first set of the first bank."""
+    geometry, addresses = Geometry.of(config), []
+    bank, set_index = Const(0, geometry.bank_bits), Const(0, geometry.set_bits)
+
+    async def testbench(ctx):
+        tags = (Const(tag, geometry.tag_bits) for tag in range(32))
+        addresses.extend(ctx.get(geometry.address(bank, set_index, tag)) for tag in tags)
+
+    simulator = Simulator(Module())
+    simulator.add_testbench(testbench)
+    simulator.run()
+    return addresses
+
+
+def header(config):
+    entries = [f"AXI(hbm{index})" for index in range(config.hbm_ports)]
+    for name, channel in channels("l1", config).items():
+        port, _, side = name.rpartition("_")
+        if side in ("req", "resp") and (bits := dict(channel.fields).get("data")):
+            entries.append(f"{'WRITE' if side == 'req' else 'READ'}({port}, {bits // 8})")
+    return f"#define PORTS {' '.join(entries)}\nconst uint32_t SAME_SET[] = {{{', '.join(map(str, one_set(config)))}}};\n"
+
+
+@cache
+def build(config, fault=None):
+    files = emitted_verilog(config, "l1", progress=silent)
+    if fault:
+        name, old, new = fault
+        assert old in files[name]
+        files[name] = files[name].replace(old, new)
+    files |= {"ports.h": header(config), "main.cpp": Path(__file__).with_name("l1_stress.cpp").read_text()}
+    job = Job("tepin_l1", files, ("--x-initial", "unique"), ("OPT_FAST=-O0", "VM_PARALLEL_BUILDS=0"), False)
+    return verilate(job, "the L1's stress test", silent)
+
+
+def run(config, script, fault=None):
+    """What each phase of the script counted (see l1_stress.cpp)."""
+    command = [build(config, fault), f"latency={config.hbm_latency}", *script.split()]
+    result = subprocess.run(command, capture_output=True, text=True, timeout=600)
+    assert result.returncode == 0, result.stdout + result.stderr
+    return [json.loads(line) for line in result.stdout.splitlines()]
+
+
+@pytest.mark.parametrize("preset", ["tiny", "slice"])
+def test_address_inverts_the_hash(simulate, preset):
+    geometry = Geometry.of(PRESETS[preset])
+    m, line, place = Module(), Signal(26), Signal(geometry.lookup)
+    m.d.comb += geometry.locate(line, place)
+
+    async def testbench(ctx):
+        for stride in (1, 2, 64, 4096, 65536):
+            sets = set()
+            for index in range(geometry.banks * geometry.sets):
+                ctx.set(line, index * stride)
+                assert ctx.get(geometry.address(place.bank, place.set, place.tag)) == index * stride * 64
+                sets.add((ctx.get(place.bank), ctx.get(place.set)))
+            assert len(sets) >= geometry.sets
+
+    simulate(m, testbench, clocked=False)
+
+
+@pytest.mark.parametrize("config", CONFIGS)
+@pytest.mark.parametrize("lines", [12, 300, 3000])
+def test_random_traffic_matches_flat_memory(config, lines):
+    """PORT-4 to PORT-6, MEM-5, MEM-7 and MEM-9, over two runs with the host's writes between."""
+    phases = run(config, f"seed={lines} lines={lines} {ROUGH}" + " scramble all=150 go flush" * 2)
+    assert phases[1]["errors"] > 0
+    assert phases[1]["writebacks"] + phases[2]["writebacks"] > 0
+    assert not phases[-1]["writeback_error"]
+
+
+@pytest.mark.parametrize("config", CONFIGS)
+def test_every_port_in_one_set_finishes(config):
+    _, conflicts, _ = run(config, f"{ONE_SET} {ROUGH} scramble all=100 go flush")
+    assert conflicts["fills"] > 200
+
+
+@pytest.mark.parametrize("config", CONFIGS)
+@pytest.mark.parametrize("stride", [64, 576, 4096])
+def test_a_stream_takes_a_cycle_a_line(config, stride):
+    """MEM-6, PORT-4. The latency is the one at which `lines_in_flight` fills give a line a cycle."""
+    script = f"latency={config.lines_in_flight} sequential=1 stream=100 lines=4000 stride={stride}"
+    (stream,) = run(config, f"{script} tensor0_read=4000 go")
+    assert stream["fills"] == 4000
+    assert stream["cycles"] < 4000 / 0.93
+
+
+@pytest.mark.parametrize("config", CONFIGS)
+def test_a_unit_keeps_enough_fills_in_flight(config):
+    (stream,) = run(config, "latency=400 sequential=1 lines=500 vector_read0=500 go")
+    assert stream["most_fills"] >= config.lines_in_flight
+
+
+@pytest.mark.parametrize("config", CONFIGS)
+def test_hits_take_a_cycle_each(config):
+    script = "sequential=1 lines=64 load=64 go load=1 go tensor0_read=500 go store=500 go"
+    _, single, reads, writes = run(config, script)
+    assert (single["cycles"], reads["cycles"], writes["cycles"]) == (5, 504, 503)
+
+
+@pytest.mark.parametrize("config", CONFIGS)
+def test_whole_line_writes_fetch_nothing(config):
+    writes, flush = run(config, "sequential=1 lines=2000 tensor0_write=2000 go flush")
+    assert writes["fills"] == 0
+    assert writes["writebacks"] + flush["writebacks"] == 2000
+
+
+@pytest.mark.parametrize("config", CONFIGS)
+@pytest.mark.parametrize(("stream", "size", "kept"), [(100, 64, True), (100, 16, True), (0, 64, False)])
+def test_streamed_lines_are_evicted_first(config, stream, size, kept):
+    hot = "base=0 stream=0 lines=32 load=32 go"
+    flood = f"base=65536 stream={stream} size={size} lines=3000 tensor0_read=3000 go size=0"
+    *_, again = run(config, f"sequential=1 {hot} {flood} {hot}")
+    assert again["fills"] == (0 if kept else 32)
+
+
+@pytest.mark.parametrize("config", CONFIGS)
+def test_a_stalled_port_holds_up_no_other(config):
+    """PORT-6: the first phase ends only if the other ports finish."""
+    stalled = "tensor0_read_frozen=1 tensor0_read=500 vector_read0=300 fetch=100 load=100 go"
+    others, rest = run(config, f"{ONE_SET} {stalled} tensor0_read_frozen=0 go")
+    assert (others["answered"], rest["answered"]) == (500, 500)
+
+
+@pytest.mark.parametrize("config", CONFIGS)
+def test_a_failed_write_is_reported_by_the_flush(config):
+    """MEM-8."""
+    store, flush = run(config, "fail_writes=1 store=1 go flush")
+    assert (store["writeback_error"], flush["writeback_error"]) == (0, 1)
+
+
+@pytest.mark.regress
+@pytest.mark.parametrize(
+    ("fault", "complaint"),
+    [
+        (("tepin_l1_bank_traffic.v", " < unacknowledged;", " < 1'h0;"), "MEM-9"),
+        (("tepin_ram_64x512_mask8.v", "if (write_enable[9])", "if (write_enable[8])"), "wrong data"),
+    ],
+)
+def test_a_planted_fault_is_caught(fault, complaint):
+    with pytest.raises(AssertionError, match=complaint):
+        run(TINY, f"{ONE_SET} {ROUGH} scramble all=300 go flush", fault)
