@@ -8,6 +8,7 @@ from tepin_spec.config import LINE_BYTES
 
 from .kit import base
 from .kit.cache import CacheDriver, CacheMonitor, CacheRig, CacheScoreboard, Flush, Prefetch, Request
+from .kit.wires import Sink
 
 Transaction = Request | Prefetch | Flush
 _SCALAR_PORTS = ("load", "store")
@@ -126,24 +127,23 @@ class FillsInFlight(CacheTest):
     """With HBM silent, one port or prefetches alone get `lines_in_flight` fills started (MEM-6, PORT-4)."""
 
     async def main(self) -> None:
-        rig, hbm = self.rig, self.rig.hbm
-        count = rig.backlog = min(self.config.lines_in_flight, rig.lines)
         for port in ("tensor0_read", "vector_read0", "endpoint_read", *["prefetch"] * self.config.prefetch):
             await self.play([Flush()])
-            lines, hbm.hold = self.lines(count), True
-            asks = (
-                [Prefetch(line * LINE_BYTES) for line in lines]
-                if port == "prefetch"
-                else self.whole(port, lines)
-            )
-            await self.play(asks, drain=False)
-            await self.context.wires.until(
-                lambda: hbm.open_reads >= count,
-                1000 + 30 * count,
-                lambda port=port: f"{count} fills in flight for {port} (MEM-6), and saw {hbm.open_reads}",
-            )
-            hbm.hold = False
-            await self.play(self.whole("tensor0_read", lines))
+            await self._fill(port)
+
+    async def _fill(self, port: str) -> None:
+        rig, hbm = self.rig, self.rig.hbm
+        count = rig.backlog = min(self.config.lines_in_flight, rig.lines)
+        lines, hbm.hold = self.lines(count), True
+        prefetches = [Prefetch(line * LINE_BYTES) for line in lines]
+        await self.play(prefetches if port == "prefetch" else self.whole(port, lines), drain=False)
+        await self.context.wires.until(
+            lambda: hbm.open_reads >= count,
+            1000 + 30 * count,
+            lambda: f"{count} fills in flight for {port} (MEM-6), and saw {hbm.open_reads}",
+        )
+        hbm.hold = False
+        await self.play(self.whole("tensor0_read", lines))
 
 
 @pyuvm.test()
@@ -151,22 +151,24 @@ class BlockedPort(CacheTest):
     """A client that takes no responses holds up no other port, even on its own lines (PORT-6)."""
 
     async def main(self) -> None:
-        rig = self.rig
         for port in ("tensor0_read", "fetch", "vector_read0"):
-            blocked, lines = rig.clients[port], self.rivals(20)
-            blocked.response.open, usual, rig.backlog = False, rig.backlog, 1000
-            await self.play((self.request(port, line) for line in lines), drain=False)
-            rig.backlog = usual
-            await self.play(
-                self.traffic(120, lines, (name for name in rig.clients if name != port)), drain=False
-            )
-            await self.context.wires.until(
-                lambda port=port: all(request.port == port for request in rig.unanswered()),
-                20_000,
-                f"the other ports' answers while {port} takes none (PORT-6)",
-            )
-            blocked.response.open = True
+            await self._block(port)
             await self.play([Flush()])
+
+    async def _block(self, port: str) -> None:
+        rig, lines = self.rig, self.rivals(20)
+        responses = rig.clients[port].response
+        assert isinstance(responses, Sink)
+        responses.open, usual, rig.backlog = False, rig.backlog, len(lines)
+        await self.play((self.request(port, line) for line in lines), drain=False)
+        rig.backlog = usual
+        await self.play(self.traffic(120, lines, (name for name in rig.clients if name != port)), drain=False)
+        await self.context.wires.until(
+            lambda: all(request.port == port for request in rig.unanswered()),
+            20_000,
+            f"the other ports' answers while {port} takes none (PORT-6)",
+        )
+        responses.open = True
 
 
 @pyuvm.test()

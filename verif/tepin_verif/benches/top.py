@@ -68,7 +68,8 @@ class TilePrograms(TopTest):
     """Each slice runs its own random tile program, and each group its own collectives too (NET-6)."""
 
     async def main(self) -> None:
-        random, config, programs = self.random, self.config, []
+        random, config = self.random, self.config
+        programs: list[Program] = []
         place, shared = random_base(random, config), random_headers(random, config, 4)
         for _ in range(config.groups):
             own = random_headers(random, config, random.randint(1, 3), Scope.GROUP)
@@ -160,7 +161,7 @@ class Registers(TopTest):
         values: dict[int, int] = dict.fromkeys(Register, 0)
         values[Register.ID] = CHIP_ID
         values[Register.SHAPE] = config.groups | config.slices_per_group << 8 | units << 16
-        writable = {Register.CONTROL, Register.ENTRY, Register.ARGUMENT}
+        writable: set[int] = {Register.CONTROL, Register.ENTRY, Register.ARGUMENT}
         for index in {0, last}:
             values |= {slice_address(index, register): 0 for register in SliceRegister}
             values[slice_address(index, SliceRegister.FUSE)] = (1 << units) - (1 << config.tensor_units)

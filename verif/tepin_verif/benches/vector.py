@@ -157,7 +157,7 @@ class Quantiser(VectorTest):
             yield self.given(op, d, a=known)
             # Values with five fraction bits hit every tie, at every distance below the block's largest.
             yield self.given(
-                op, d, a=values.f32(self.random, (4, 3 * MX_BLOCK), Flavour.ORDINARY) >> 18 << 18
+                op, d, a=values.f32(self.random, (4, 3 * MX_BLOCK), Flavour.ORDINARY) & np.uint32(0xFFFC_0000)
             )
             for flavour in Flavour:
                 yield self.any_job(op, flavour, 140, d=d)

@@ -21,6 +21,8 @@ _COMMON_FLAGS = (
     *("-Wno-fatal", "-Wno-lint", "-Wno-style"),
     # These optimisers specialise each instance, which defeats the sharing of their code.
     *("-fno-dfg", "-fno-table"),
+    # Lets large expressions move under their register's enable, so that an idle unit costs little.
+    *("--gate-stmts", "100000"),
     # The compiler's own libraries must not stand in for those that an embedded Python loads later.
     *("-LDFLAGS", "-Wl,--enable-new-dtags"),
 )

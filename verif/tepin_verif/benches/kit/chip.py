@@ -17,7 +17,7 @@ from .hbm import Hbm
 from .memory import SparseMemory, first_difference, touched_pages
 from .wires import Hang, ProtocolError
 
-_ACTIVITY_COUNTERS = {
+_ACTIVITY_COUNTERS: dict[Activity, SliceRegister] = {
     activity: SliceRegister[f"{activity.name}_CYCLES"] for activity in Activity if activity != Activity.IDLE
 }
 _STOP_CYCLES = 10

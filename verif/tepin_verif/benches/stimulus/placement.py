@@ -121,7 +121,7 @@ def pack(bits: Bits, kind: Format | None) -> list[bytes]:
     width = 8 if kind is None else BITS[kind]
     if width == 4:
         bits = np.pad(bits, ((0, 0), (0, bits.shape[1] % 2)), constant_values=0x7)
-        bits, width = bits[:, 0::2] | bits[:, 1::2] << 4, 8
+        bits, width = (bits[:, 0::2] | bits[:, 1::2] << 4).astype(np.uint32), 8
     return [row.tobytes() for row in bits.astype(f"<u{width // 8}")]
 
 
