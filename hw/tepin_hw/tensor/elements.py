@@ -50,18 +50,9 @@ def _split(fraction: Value, exponent: Value) -> tuple[Value, Value]:
     return Cat(fraction, exponent.any()), (exponent - exponent.any())[: len(exponent)]
 
 
-def decode_e2m1(code: Value) -> Value:
-    """The signed value, from a table with a byte for each magnitude."""
-    positive, negative = (
-        Const(int.from_bytes(bytes(sign * value % 32 for value in _E2M1_MAGNITUDES), "little"), 64)
-        for sign in (1, -1)
-    )
-    return (Mux(code[3], negative, positive) >> code[:3].shift_left(3))[:5].as_signed()
-
-
-def negate_if(negative: Value, value: Value) -> Value:
-    """The result has the width of `value`, which must have room for both signs."""
-    return Mux(negative, -value, value)[: len(value)].as_signed()
+def e2m1_magnitude(code: Value) -> Value:
+    table = sum(magnitude << 4 * index for index, magnitude in enumerate(_E2M1_MAGNITUDES))
+    return (Const(table) >> code[:3].shift_left(2))[:4]
 
 
 def fields(word: Value, width: int, count: int) -> list[Value]:
@@ -69,9 +60,9 @@ def fields(word: Value, width: int, count: int) -> list[Value]:
 
 
 def row_layout(e5m2: bool) -> data.UnionLayout:
-    """A beat of A, decoded once for all the lanes. Fields start on bytes, and the gaps hold nothing."""
-    fp8 = data.FlexibleLayout(16, {"significand": data.Field(signed(5), 0), "shift": data.Field(4 + e5m2, 8)})
-    fp4 = data.FlexibleLayout(8, {"value": data.Field(signed(5), 0)})
+    """A beat of A, decoded once for all the lanes. Gaps that hold nothing keep elements on whole bytes."""
+    fp8 = data.StructLayout({"significand": 4, "sign": 1, "_gap": 3, "shift": 4 + e5m2, "_end": 4 - e5m2})
+    fp4 = data.StructLayout({"magnitude": 4, "sign": 1, "_gap": 3})
     return data.UnionLayout(
         {
             "bf16": data.ArrayLayout(16, BF16_PRODUCTS),

@@ -1,11 +1,14 @@
 """One lane: products, their exact or aligned sum, rounding and the accumulator's adder (TU-3 to TU-6)."""
 
+import operator
+
 from amaranth import Cat, Const, Module, Mux, Signal, signed
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
 from ..arithmetic.adder import Fp32Adder
 from ..arithmetic.rounder import Fp32Rounder
+from ..lib.select import reduce_tree
 from . import elements
 from .elements import BEAT_WORDS, WORD_BITS
 from .products import BF16_EXPONENT_BITS, EXPONENT, NAN, NEGATIVE, Products, register, signed_sum
@@ -84,14 +87,15 @@ class _Terms:
                 self._sum_fp8(m, products)
 
     def _align_bf16(self, m: Module, products: Products) -> None:
-        """TU-5: each magnitude is cut short before it takes its sign, by inversion and a carry."""
-        inverted = []
-        for index, magnitude in enumerate(products.magnitudes):
-            distance = (products.exponent - products.exponents[index])[:BF16_EXPONENT_BITS]
-            aligned = Cat(magnitude.shift_left(_BF16_GUARD_BITS) >> distance, 0)
-            inverted.append(aligned ^ Mux(products.signs[index], (1 << len(aligned)) - 1, 0))
-        for term, pair in ((self.left, slice(0, 2)), (self.right, slice(2, 4))):
-            m.d.sync += term.eq(signed_sum(inverted[pair], len(term), carries=products.signs[pair]))
+        """TU-5: each magnitude is cut short before it takes its sign."""
+        aligned = []
+        for sign, magnitude, exponent in zip(
+            products.signs, products.magnitudes, products.exponents, strict=True
+        ):
+            distance = (products.exponent - exponent)[:BF16_EXPONENT_BITS]
+            aligned.append((sign, magnitude.shift_left(_BF16_GUARD_BITS) >> distance))
+        m.d.sync += self.left.eq(signed_sum(aligned[:2], len(self.left)))
+        m.d.sync += self.right.eq(signed_sum(aligned[2:], len(self.right)))
         m.d.sync += self.exponent.eq(products.exponent + _BF16_UNIT)
 
     def _align_fp4(self, m: Module, products: Products) -> None:
@@ -121,7 +125,7 @@ class _Terms:
     def _sum_fp8(self, m: Module, products: Products) -> None:
         """A block is one beat in the mixed mode, and two in MXFP8."""
         beat = Signal.like(self.left, name="beat_sum")
-        m.d.comb += beat.eq(signed_sum(products.partial_sums, len(beat)))
+        m.d.comb += beat.eq(reduce_tree(operator.add, products.partial_sums))
         m.d.sync += self.exponent.eq(products.exponent)
         with m.If(products.second_half):
             m.d.sync += [self.right.eq(beat), self.infinities.eq(self.infinities | products.infinities)]

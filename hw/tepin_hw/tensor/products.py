@@ -6,11 +6,21 @@ from collections.abc import Sequence
 from amaranth import Const, Module, Mux, Signal, Value, signed
 from amaranth.hdl import ShapeLike
 from amaranth.lib import wiring
+from amaranth.utils import exact_log2
+
+from tepin_spec.isa import MX_BLOCK
 
 from ..arithmetic import fp32
 from ..lib.select import reduce_tree
-from . import elements
-from .elements import BF16_PRODUCTS, FP4_PRODUCTS, FP8_PRODUCTS, MIXED_PRODUCTS, fields
+from .elements import (
+    BF16_PRODUCTS,
+    FP4_PRODUCTS,
+    FP8_PRODUCTS,
+    MIXED_PRODUCTS,
+    decode_fp8,
+    e2m1_magnitude,
+    fields,
+)
 from .work import Mode
 
 EXPONENT = signed(11)
@@ -22,19 +32,23 @@ NAN = POSITIVE | NEGATIVE
 
 _PARTIAL_SUMS = 4
 
+Term = tuple[Value, Value]
+
 
 def register(name: str, shape: ShapeLike) -> Signal:
     return Signal(shape, name=name, reset_less=True)
 
 
-def signed_sum(values: Sequence[Value], width: int, carries: Sequence[Value] = ()) -> Value:
-    """The sum of signed values of one width and of single-bit `carries`, as `width` bits.
+def signed_sum(terms: Sequence[Term], width: int) -> Value:
+    """The two's complement sum, in `width` bits, of (sign, magnitude) terms with magnitudes of one width.
 
-    Inverting each sign bit adds a constant and makes the tree unsigned, so nothing is sign-extended.
+    Each term is offset by a power of two, so the tree is unsigned and nothing is sign-extended. A negative
+    term is then its magnitude inverted, and a carry. A constant takes the offsets away.
     """
-    bias = 1 << len(values[0]) - 1
-    total = reduce_tree(operator.add, [*(value.as_unsigned() ^ bias for value in values), *carries])
-    return (total + Const(-bias * len(values), width))[:width]
+    offset = 1 << len(terms[0][1])
+    inverted = [magnitude ^ Mux(sign, offset - 1, offset) for sign, magnitude in terms]
+    total = reduce_tree(operator.add, [*inverted, *(sign for sign, _ in terms)])
+    return (total + Const(-offset * len(terms), width))[:width]
 
 
 class Products:
@@ -46,6 +60,7 @@ class Products:
     """
 
     def __init__(self, sum_bits: int) -> None:
+        self._product_bits = sum_bits - exact_log2(MX_BLOCK)
         self.valid = Signal(name="products_valid")
         self.mode = register("products_mode", Mode)
         self.second_half = register("products_second_half", 1)
@@ -95,33 +110,27 @@ class Products:
     ) -> None:
         special = row.special | scales[0].all() | scales[1].all()
         m.d.sync += [self.exponent.eq(row.exponents[0] + scales[0]), self.infinities.eq(Mux(special, NAN, 0))]
-        e2m1 = [elements.decode_e2m1(code) for code in fields(column, 4, FP4_PRODUCTS)]
+        e2m1 = fields(column, 4, FP4_PRODUCTS)
 
         with m.If(row.mode == Mode.FP4):
             pairs = zip(row.elements.fp4, e2m1, strict=True)
-            self._sum_in_parts(m, [_small(a.value * b) for a, b in pairs])
+            self._sum_in_parts(m, [(a.sign ^ b[3], a.magnitude * e2m1_magnitude(b)) for a, b in pairs])
             m.d.sync += self.second_exponent.eq(row.exponents[1] + scales[1])
         with m.Elif(row.mode == Mode.MIXED):
             pairs = zip(row.elements.fp8, e2m1[:MIXED_PRODUCTS], strict=True)
-            self._sum_in_parts(m, [_small(a.significand * b) << a.shift for a, b in pairs])
+            terms = [(a.sign ^ b[3], a.significand * e2m1_magnitude(b) << a.shift) for a, b in pairs]
+            self._sum_in_parts(m, terms)
         with m.Else():
-            values, specials = [], []
+            terms, specials = [], []
             for index, code in enumerate(fields(column, 8, FP8_PRODUCTS)):
-                a, b = row.elements.fp8[index], elements.decode_fp8(code, row.b_e5m2)
-                product = elements.negate_if(code[7], a.significand) * b.significand
-                values.append(product << a.shift + b.shift)
+                a, b = row.elements.fp8[index], decode_fp8(code, row.b_e5m2)
+                magnitude = a.significand * b.significand << a.shift + b.shift
+                terms.append((a.sign ^ code[7], magnitude[: self._product_bits]))
                 specials.append(b.special)
-            self._sum_in_parts(m, values)
+            self._sum_in_parts(m, terms)
             m.d.sync += self.infinities.eq(Mux(special | reduce_tree(operator.or_, specials), NAN, 0))
 
-    def _sum_in_parts(self, m: Module, values: Sequence[Value]) -> None:
-        size = len(values) // _PARTIAL_SUMS
+    def _sum_in_parts(self, m: Module, terms: Sequence[Term]) -> None:
+        size = len(terms) // _PARTIAL_SUMS
         for index, partial in enumerate(self.partial_sums):
-            # No product needs more than a quarter of a partial sum's range.
-            part = [value[: len(partial) - 2] for value in values[index * size : (index + 1) * size]]
-            m.d.sync += partial.eq(signed_sum(part, len(partial)))
-
-
-def _small(product: Value) -> Value:
-    """A product of two significands is at most 15 × 15."""
-    return product[:9].as_signed()
+            m.d.sync += partial.eq(signed_sum(terms[index * size : (index + 1) * size], len(partial)))

@@ -13,7 +13,7 @@ from ..interfaces import members
 from ..lib.queues import fires
 from ..lib.select import lowest_set
 from .steps import SOURCE, SOURCES
-from .work import LINE_BF16, Mode, by_mode, piece_outputs, row_pieces, step_layout
+from .work import LINE_BF16, MAX_DEPTH, Mode, by_mode, piece_outputs, row_pieces, step_layout
 
 
 class Region(enum.Enum, shape=3):
@@ -66,7 +66,7 @@ class ReadWalker(wiring.Component):
         run = Signal.like(read.run, reset_less=True)
         last_run = Signal.like(run, reset_less=True)
         piece = Signal.like(read.piece, reset_less=True)
-        run_bytes = Signal(range(4 * self._config.tile_columns + 1), reset_less=True)
+        run_bytes = Signal(range(max(4 * self._config.tile_columns, MAX_DEPTH) + 1), reset_less=True)
         bytes_left = Signal.like(run_bytes, reset_less=True)
         last_region = Signal(reset_less=True)
 

@@ -95,7 +95,7 @@ class RowStore(wiring.Component):
 
         def load_fp8(count: int) -> None:
             values = (
-                Cat(_byte(elements.negate_if(code[7], Cat(element.significand, 0))), _byte(element.shift))
+                Cat(_byte(Cat(element.significand, code[7])), _byte(element.shift))
                 for code, element in zip(fp8_codes[:count], fp8, strict=False)
             )
             m.d.sync += decoded.fp8.eq(Cat(values))
@@ -111,7 +111,10 @@ class RowStore(wiring.Component):
             with m.Elif(stage.mode == Mode.MIXED):
                 load_fp8(MIXED_PRODUCTS)
             with m.Else():
-                values = (_byte(elements.decode_e2m1(code)) for code in fields(codes, 4, FP4_PRODUCTS))
+                values = (
+                    _byte(Cat(elements.e2m1_magnitude(code), code[3]))
+                    for code in fields(codes, 4, FP4_PRODUCTS)
+                )
                 m.d.sync += [decoded.fp4.eq(Cat(values)), special.eq(special_scale)]
 
 
