@@ -33,11 +33,12 @@ class Fp32Adder(Fp32Pipeline):
         high = Signal(32)
         low = Signal(32)
         distance = Signal(8)
+        a_exponent, b_exponent = fp32.effective_exponent(self.a), fp32.effective_exponent(self.b)
         m.d.comb += [
             swap.eq(fp32.absolute(self.b) > fp32.absolute(self.a)),
             high.eq(Mux(swap, self.b, self.a)),
             low.eq(Mux(swap, self.a, self.b)),
-            distance.eq(fp32.effective_exponent(high) - fp32.effective_exponent(low)),
+            distance.eq(Mux(swap, b_exponent - a_exponent, a_exponent - b_exponent)),
         ]
         shifted = shift_right_sticky(m, fp32.significand(low).shift_left(_GUARD_BITS), distance)
 

@@ -1,7 +1,9 @@
 """The reads of a step, in order. One walker sends the requests, and its twin names the responses."""
 
+from enum import IntEnum
+
 from amaranth import Cat, Module, Mux, Signal, Value
-from amaranth.lib import data, enum, stream, wiring
+from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 from amaranth.utils import exact_log2
 
@@ -16,7 +18,7 @@ from .steps import SOURCE, SOURCES
 from .work import LINE_BF16, MAX_DEPTH, Mode, by_mode, piece_outputs, row_pieces, step_layout
 
 
-class Region(enum.Enum, shape=3):
+class Region(IntEnum):
     """What a read is for. A step with no elements ends in one `NOTHING`, which goes to no port."""
 
     D = 0

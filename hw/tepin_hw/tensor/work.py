@@ -5,10 +5,11 @@ tile, each of which gives every output one addend. A *beat* is one cycle of a pa
 *group* of columns, a column for each lane.
 """
 
+from enum import IntEnum
 from typing import Any
 
 from amaranth import Module, Mux, Signal, Value
-from amaranth.lib import data, enum
+from amaranth.lib import data
 
 from tepin_spec.config import LINE_BYTES, ChipConfig
 
@@ -20,7 +21,7 @@ STEP_BUFFERS = 2
 TILE_BANKS = 2
 
 
-class Mode(enum.Enum, shape=2):
+class Mode(IntEnum):
     """The pairs of operand formats (TU-2)."""
 
     BF16 = 0
@@ -32,7 +33,6 @@ class Mode(enum.Enum, shape=2):
 def by_mode(
     mode: Value, *, bf16: Value | int, fp8: Value | int, mixed: Value | int, fp4: Value | int
 ) -> Value:
-    mode = Value.cast(mode)
     return Mux(mode[1], Mux(mode[0], fp4, mixed), Mux(mode[0], fp8, bf16))
 
 
@@ -89,7 +89,7 @@ def step_layout(config: ChipConfig) -> data.StructLayout:
 
 
 def beat_layout(config: ChipConfig) -> data.StructLayout:
-    """A beat starts at element `position` of the step in `buffer`, which has `left` from its pass on."""
+    """A beat starts at element `position` of the step in `buffer`. `left` elements exist from its pass on."""
     return data.StructLayout(
         {
             "position": range(MAX_DEPTH),
