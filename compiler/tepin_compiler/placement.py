@@ -37,7 +37,7 @@ class Split(Enum):
     COLUMNS = auto()
     """Each slice computes the columns that it goes on to use."""
     GATHERED_COLUMNS = auto()
-    """Each slice computes an even share of the columns, and an all-gather joins them."""
+    """Each slice computes an even share of the columns, and then gathers the rest."""
     DEPTH = auto()
     """Each slice multiplies whole MX blocks of the input, and an all-reduce adds the results."""
 

@@ -11,6 +11,7 @@ from tepin_spec.isa import Format
 
 from .. import language as tl
 from ..placement import POSITION_BLOCK
+from .gather import gather_columns
 from .matmul import Units, parallel_matmul
 from .pointwise import LOG2_E
 from .request import Chunk
@@ -180,6 +181,5 @@ def merge(out: tl.Tile, softmax: Softmax, shared: tl.Tile, own: range, head_dim:
 
     heads = softmax.mixed.split_rows(head_dim)
     tl.multiply(heads, heads, factor.split_rows(1))
-    tl.copy(out, 0.0)
-    tl.copy(out[:, own.start * head_dim : own.stop * head_dim], softmax.mixed)
-    tl.all_reduce_sum(out, out)
+    with gather_columns(out, range(own.start * head_dim, own.stop * head_dim)) as part:
+        tl.copy(part, softmax.mixed)

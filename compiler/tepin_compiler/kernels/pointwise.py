@@ -11,6 +11,7 @@ LOG2_E = math.log2(math.e)
 def rms_norm(out: tl.Tile, x: tl.Tile, weight: tl.Tile, epsilon: float, scale: tl.Tile) -> None:
     """`scale` is a column of scratch."""
     assert isinstance(x.columns, int)
+    tl.prefetch(weight)
     tl.multiply(out, x, x)
     tl.reduce_sum(scale, out)
     tl.multiply(scale, scale, 1 / x.columns)

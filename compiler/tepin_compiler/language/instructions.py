@@ -6,9 +6,9 @@ A vector source may be a Python number, or have one row or one column, which the
 import struct
 from collections.abc import Callable, Hashable, Sequence
 
-from tepin_spec.isa import MAX_DIMENSION, Format, Scope, Slot
+from tepin_spec.isa import MAX_DIMENSION, MX_BLOCK, Format, Scope, Slot
 
-from .scalars import Int, is_known, parts, to_register
+from .scalars import Int, ceil_divide, is_known, parts, smaller, to_register
 from .tiles import MX_FORMATS, Tile, Transposed, row_bytes
 from .trace import KernelError, current
 
@@ -196,6 +196,12 @@ def barrier(scope: Scope = Scope.CHIP) -> None:
 
 
 def prefetch(tile: Tile) -> None:
-    """Asks the L1 for a tile's elements (TILE-7)."""
-    _bind(Slot.A, tile)
-    _issue("prefetch", tile.rows, row_bytes(tile.columns, tile.format))
+    """Asks the L1 for a tile's elements and scales (TILE-7)."""
+    regions = [(tile.address, tile.stride, tile.rows, row_bytes(tile.columns, tile.format))]
+    if tile.scales:
+        regions.append(
+            (tile.scales.address, tile.scales.stride, ceil_divide(tile.columns, MX_BLOCK), tile.rows)
+        )
+    for address, stride, runs, size in regions if not _is_empty(tile) else ():
+        _set_state("tset", Slot.A, (address, stride), format=Format.F32, broadcast=False, stream=tile.stream)
+        _issue("prefetch", runs, smaller(size, MAX_DIMENSION))

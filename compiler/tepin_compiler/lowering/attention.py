@@ -11,6 +11,7 @@ from .. import language as tl
 from ..graph import Attention
 from ..kernels import attention as kernels
 from ..kernels import pointwise
+from ..kernels.gather import gather_columns
 from ..kernels.request import Chunks, look_up_angles, spread_positions
 from ..placement import POSITION_BLOCK
 from .state import State, Value
@@ -162,23 +163,25 @@ class AttentionLowering:
         scratch = self.state.scratch
         return kernels.Softmax(scratch(group * self.node.head_dim), scratch(group), scratch(group))
 
-    def _whole_heads(self, q: tl.Tile) -> Value:
-        """Each head's positions are all on one slice."""
-        state, node, width = self.state, self.node, self.group_width
-        placement, pitch = state.target.placement, self.shares.pitch * width
-        stays = placement.held[node] == self.shares.scaled(width)
-        own = state.buffer(pitch) if stays else state.scratch(pitch)
+    def _mix_heads(self, out: tl.Tile, q: tl.Tile) -> None:
         if self.heads:
-            softmax, context = self._softmax(self.group), self._context()
+            softmax, context, width = self._softmax(self.group), self._context(), self.group_width
             for head in tl.range(len(self.heads), unroll=len(self.heads) == 1):
                 self._attend(softmax, self._band(q, head), head, context)
-                out = own[: state.rows, head * width : (head + 1) * width]
-                kernels.normalize(out, softmax, node.head_dim)
-        if stays:
-            return state.result(node.name + ":attention", own, node.width, self.heads.start * width)
-        gathered = state.buffer(pitch * placement.slices)
-        tl.all_gather(gathered[: state.rows], own)
-        return state.result(node.name + ":attention", gathered, node.width)
+                kernels.normalize(out[:, head * width : (head + 1) * width], softmax, self.node.head_dim)
+
+    def _whole_heads(self, q: tl.Tile) -> Value:
+        """Each head's positions are all on one slice."""
+        state, node = self.state, self.node
+        shares, needed = self.shares.scaled(self.group_width), state.target.placement.held[node]
+        held = needed.of(state.slice)
+        out = state.buffer(len(held))
+        if needed == shares:
+            self._mix_heads(out[: state.rows], q)
+        else:
+            with gather_columns(out[: state.rows], shares.of(state.slice)) as own:
+                self._mix_heads(own, q)
+        return state.result(node.name + ":attention", out, node.width, held.start)
 
     def _shared_heads(self, q: tl.Tile) -> Value:
         """Several slices share each head, and a slice has one head or none."""

@@ -5,6 +5,7 @@ from tepin_spec.isa import MAX_DIMENSION
 from .. import language as tl
 from ..graph import Linear, Node
 from ..kernels import pointwise
+from ..kernels.gather import gather_columns
 from ..kernels.matmul import parallel_matmul
 from ..memory import known
 from ..placement import Shares, Split
@@ -26,6 +27,8 @@ def lower_conversion(state: State, node: Node, x: Value, encoding: Encoding) -> 
     held = state.target.placement.held[node].of(state.slice)
     out = state.buffer(len(held), encoding.format)
     with state.operation(name, f"quantize.{encoding.rule or 'bf16'}", [x.name], [name]):
+        if encoding.rule:
+            state.prepare_to_write(out)
         pointwise.convert(out[: state.rows], x.columns(held)[: state.rows], encoding.rule)
     return state.result(name, out, node.width, held.start)
 
@@ -42,7 +45,7 @@ def _product(state: State, node: Linear, out: tl.Tile, x: Value, columns: range,
 
 def _add_bias(state: State, node: Linear, out: tl.Tile, columns: range) -> None:
     if node.bias:
-        part = out[: state.rows, : len(columns)]
+        part = out[: state.rows]
         pointwise.add(part, part, state.vector(f"{node.name}.bias", node.width, columns))
 
 
@@ -59,11 +62,13 @@ def lower_linear(state: State, node: Linear, x: Value) -> Value:
                 _add_bias(state, node, out, held)
                 return state.result(node.name, out, node.width, held.start)
             case Split.GATHERED_COLUMNS:
-                shares = Shares.even(node.width, placement.slices)
-                own, out = state.scratch(shares.pitch), state.buffer(shares.pitch * placement.slices)
-                _product(state, node, own, x, shares.of(state.slice), depth)
-                _add_bias(state, node, own, shares.of(state.slice))
-                tl.all_gather(out[: state.rows], own)
+                share, out = (
+                    Shares.even(node.width, placement.slices).of(state.slice),
+                    state.buffer(node.width),
+                )
+                with gather_columns(out[: state.rows], share) as own:
+                    _product(state, node, own, x, share, depth)
+                    _add_bias(state, node, own, share)
             case Split.DEPTH:
                 out = state.buffer(node.width)
                 _product(state, node, out, x, whole, depth)

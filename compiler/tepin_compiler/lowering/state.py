@@ -16,6 +16,8 @@ from ..placement import Placement
 from ..precision import FP32, Encoding, Operands
 from ..weights import WeightPiece
 
+_PREFETCH_SHARE = 4  # a prefetch fills at most this part of the L1
+
 
 @dataclass(frozen=True, kw_only=True)
 class Target:
@@ -89,8 +91,16 @@ class State:
         self._scratch.append(address := self.memory.take(4 * count, 4 * hot))
         return address
 
+    def prepare_to_write(self, tile: tl.Tile) -> None:
+        """Prefetches the first rows of a tile that will be written in parts of lines.
+
+        Each such write would otherwise wait for its line, one after another (MEM-6).
+        """
+        if fitting := self.target.config.l1_kib * 1024 // _PREFETCH_SHARE // max(1, known(tile.stride)):
+            tl.prefetch(tile[: tl.smaller(self.rows, min(fitting, self.target.max_rows))])
+
     def result(self, name: str, tile: tl.Tile, width: int, first: int = 0) -> Value:
-        """Names a tile as columns of a logical tensor. Any padding past `width` is left out."""
+        """Names a tile as columns of a logical tensor. Columns past `width` are left out."""
         tile = replace(tile, columns=min(known(tile.columns), width - first))
         self.memory.describe(name, tile, (self.target.max_rows, width), (0, first))
         return Value(name, tile, first)
