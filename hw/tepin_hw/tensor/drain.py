@@ -82,7 +82,7 @@ class Drain(wiring.Component):
             m.d.sync += self.write_req.valid.eq(0)
         with m.If(gathers):
             m.d.sync += [
-                self.write_req.valid.eq(held_ends_row | slot.all()),
+                self.write_req.valid.eq(held_ends_row | (slot == len(slots) - 1)),
                 address.eq(tile.d_address + row_offset + line_offset),
                 size.eq(at_most((tile.columns.shift_left(2) - line_offset).as_unsigned(), LINE_BYTES)),
             ]
