@@ -1,0 +1,155 @@
+import re
+import shlex
+from dataclasses import replace
+from xml.etree import ElementTree
+
+import pytest
+
+from tepin_spec.config import PRESETS, load_config
+from tepin_spec.errors import InputError
+from tepin_spec.ports import channels
+from tepin_verif.benches import list_benches, list_tests, run_bench
+
+TINY = PRESETS["tiny"]
+OTHER_CHIPS = {
+    "small": PRESETS["small"],
+    "odd": replace(TINY, groups=2, slices_per_group=3, e5m2=True, issue_window=1, prefetch=False),
+    "spare": replace(TINY, slices_per_group=1, spare_tensor_units=1, hbm_bytes_per_cycle=100, hbm_mib=4096),
+}
+
+
+def assert_passed(result):
+    assert [(test.name, test.message, test.repeat) for test in result.failures] == []
+    assert [test.name for test in result.tests] == list(list_tests(result.bench))
+
+
+def wrapped(ip, overrides, extra=""):
+    """An edit that wraps the IP, and drives some outputs from expressions of `inner_<pin>`."""
+    pins = [pin for channel in channels(ip, TINY).values() for pin in channel.pins()]
+    ports = ", ".join(f"{'output' if pin.output else 'input'} [{pin.width - 1}:0] {pin.name}" for pin in pins)
+    inner = ", ".join(f".{pin.name}({'inner_' * (pin.name in overrides)}{pin.name})" for pin in pins)
+    wires = "".join(f"wire [{pin.width - 1}:0] inner_{pin.name};\n" for pin in pins if pin.name in overrides)
+    drives = "".join(f"assign {name} = {expression};\n" for name, expression in overrides.items())
+    wrapper = (
+        f"module tepin_{ip}(input clk, input rst, {ports});\n{wires}{extra}\n{drives}"
+        f"sound inner(.clk(clk), .rst(rst), {inner});\nendmodule\n"
+    )
+
+    def edit(files):
+        name = f"tepin_{ip}.v"
+        return files | {name: re.sub(rf"module tepin_{ip}\b", "module sound", files[name]) + wrapper}
+
+    return edit
+
+
+@pytest.mark.parametrize("bench", list_benches())
+def test_the_bench_passes(bench, tmp_path):
+    assert_passed(run_bench(bench, TINY, seed=1, out_dir=tmp_path))
+
+
+@pytest.mark.regress
+@pytest.mark.parametrize("chip", OTHER_CHIPS)
+@pytest.mark.parametrize("bench", list_benches())
+def test_the_bench_passes_on_other_chips(bench, chip, tmp_path):
+    assert_passed(run_bench(bench, OTHER_CHIPS[chip], seed=2, out_dir=tmp_path))
+
+
+@pytest.mark.parametrize(
+    ("bench", "test", "pin", "message"),
+    [
+        ("tensor", "Forms", "write_req_data", "the reference has"),
+        ("tensor", "Forms", "write_req_address", "outside the regions"),
+        ("tensor", "BusErrors", "done_cause", "the cause"),
+        ("vector", "Forms", "write0_req_data", "the reference has"),
+        ("vector", "Forms", "read0_req_size", "outside the regions|a request has 1 to"),
+        ("l1", "Sharing", "tensor0_read_resp_data", "PORT-6 allows"),
+        ("l1", "OnePort", "hbm0_wdata", "HBM after a flush"),
+        ("l1", "OnePort", "hbm0_araddr", "not one aligned line"),
+        ("l1", "BusErrors", "store_resp_error", "the error flag"),
+        ("core", "Scalar", "store_req_data", "address, size and data"),
+        ("core", "Hazards", "vector_cmd_n", "no waiting instruction"),
+        ("core", "OwnTraps", "status_pc", "the state, cause and pc"),
+        ("endpoint", "Collectives", "up_data", "the reference sends"),
+        ("endpoint", "Collectives", "write_req_data", "the reference has"),
+        ("network", "Collectives", "down1_data", "the reference gives"),
+        ("slice", "Scalar", "hbm0_wdata", "the reference has"),
+        ("slice", "Traps", "status_cause", "the state, cause and pc"),
+        ("top", "Restart", "slice1_hbm0_wdata", "on slice 1, byte"),
+    ],
+)
+def test_a_misread_bit_fails_the_bench(bench, test, pin, message, tmp_path):
+    result = run_bench(bench, TINY, seed=1, test=test, corrupt=pin, out_dir=tmp_path)
+    assert not result.passed
+    assert re.search(message, result.failures[0].message)
+
+
+def test_an_offer_that_changes_fails_the_bench(tmp_path):
+    edit = wrapped("network", {"down0_data": "inner_down0_data ^ !down0_ready"})
+    result = run_bench("network", TINY, seed=1, test="Collectives", edit=edit, out_dir=tmp_path)
+    assert "before it was taken" in result.failures[0].message
+
+
+def test_a_hang_and_then_an_assertion_in_the_verilog_are_reported(tmp_path):
+    stop = """reg [31:0] resets = 0;
+    always @(posedge clk) begin
+        resets <= resets + rst;
+        if (resets > 4 && up0_valid && !rst) begin $display("assertion failed: planted"); $stop; end
+    end"""
+    result = run_bench(
+        "network", TINY, seed=1, edit=wrapped("network", {"down1_valid": "0"}, stop), out_dir=tmp_path
+    )
+    hang, assertion, *rest = (test.message for test in result.tests)
+    assert re.match(r"waited \d+ cycles for .*flit 0 of \d+ on down1", hang)
+    assert assertion == "assertion failed: planted"
+    assert set(rest) == {"not run: the simulator had stopped"}
+
+
+def test_a_failure_gives_the_command_that_repeats_it(tmp_path):
+    config, out_dir = replace(TINY, clock_mhz=123.5), tmp_path / "a folder"
+    whole = run_bench("endpoint", config, seed=7, corrupt="write_req_data", out_dir=out_dir)
+    failure = whole.failures[1]
+    *command, chip, _, test, _, seed = shlex.split(failure.repeat)
+    assert command == ["tepin", "sim", "endpoint", "--config"] and load_config(chip) == config
+    again = run_bench("endpoint", chip, seed=int(seed), test=test, corrupt="write_req_data", out_dir=out_dir)
+    assert [(test.name, test.message) for test in again.tests] == [(failure.name, failure.message)]
+    assert failure.repeat in ElementTree.parse(whole.junit).findall(".//failure")[1].text
+
+
+def test_waves_are_written_and_the_seed_changes_the_stimulus(tmp_path):
+    first, second = (
+        run_bench("network", TINY, seed=seed, test="Groups", waves=True, out_dir=tmp_path) for seed in (1, 2)
+    )
+    assert first.passed and second.passed and first.compared != second.compared
+    # An FST file opens with a header block: type 0, and a length of 329.
+    assert first.waves.read_bytes()[:9] == bytes(7) + (329).to_bytes(2, "big")
+
+
+def test_a_test_that_compares_nothing_fails(tmp_path, monkeypatch):
+    (tmp_path / "idle_bench.py").write_text(
+        "import pyuvm\n"
+        "from tepin_verif.benches.network import NetworkTest\n"
+        "@pyuvm.test()\n"
+        "class Idle(NetworkTest):\n"
+        "    def stimulus(self):\n"
+        "        return []\n"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    result = run_bench("network", TINY, seed=1, module="idle_bench", out_dir=tmp_path)
+    assert [test.message for test in result.failures] == ["the scoreboard compared nothing"]
+    assert ElementTree.parse(result.junit).find("testsuite").get("failures") == "1"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"name": "cache"}, "must be one of tensor"),
+        ({"test": "Form"}, "It has Forms"),
+        ({"seed": -1}, "the seed must be"),
+        ({"corrupt": "cmd_op"}, "no output field"),
+        ({"module": "json"}, "holds no test"),
+    ],
+)
+def test_bad_requests_are_refused_before_any_work(arguments, message, tmp_path):
+    with pytest.raises(InputError, match=message):
+        run_bench(**{"name": "tensor", "config": TINY, "seed": 1, "out_dir": tmp_path / "out", **arguments})
+    assert not (tmp_path / "out").exists()
