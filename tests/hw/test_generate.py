@@ -8,7 +8,7 @@ from amaranth.lib.wiring import In, Out
 from tepin_hw.generate import emit, emit_block, write_design
 from tepin_hw.hierarchy import place
 from tepin_hw.lib.assertion import require
-from tepin_hw.verilog.library import MAX_INPUT_BITS
+from tepin_hw.verilog.library import MAX_BITS
 from tepin_spec.config import PRESETS
 from tepin_spec.errors import InputError
 
@@ -100,17 +100,35 @@ def test_verilog_needs_reset_holds_registers_and_asserts(run_tool, tmp_path, cyc
 
 
 class Wide(wiring.Component):
-    def __init__(self, bits):
-        super().__init__({"low": In(bits // 2), "high": In(bits - bits // 2)})
+    def __init__(self, count, bits, flow=In):
+        super().__init__({"words": flow(bits).array(count), "last": Out(1)})
 
     def elaborate(self, platform):
-        return Module()
+        m = Module()
+        m.d.comb += self.last.eq(self.words[-1][-1])
+        return m
 
 
-def test_too_many_input_bits_are_refused_by_name():
-    assert emit_block(Wide, MAX_INPUT_BITS).top == "tepin_wide"
-    with pytest.raises(InputError, match="tepin_wide would have 65,533 input bits"):
-        emit_block(Wide, MAX_INPUT_BITS + 1)
+class WideParent(wiring.Component):
+    unused: In(1)
+
+    def elaborate(self, platform):
+        m = Module()
+        place(m, "child", Wide, 2, 40_000, Out)
+        return m
+
+
+def test_a_module_may_have_more_inputs_than_amaranth_numbers(run_tool, tmp_path):
+    write_design(emit_block(Wide, 130, 512), tmp_path)
+    proof = "read_verilog tepin_wide.v; sat -verify -prove last words_129[511]"
+    assert run_tool("yosys", tmp_path, "-q", "-p", proof) == (0, "")
+
+
+def test_widths_past_amaranths_limits_are_refused_by_name():
+    with pytest.raises(InputError, match="tepin_wide would have 65,533 bits in the port words_0"):
+        emit_block(Wide, 1, MAX_BITS + 1)
+    with pytest.raises(InputError, match="tepin_wide would have 80,001 bits in its outputs"):
+        emit_block(WideParent)
 
 
 class Rom(wiring.Component):

@@ -52,7 +52,8 @@ def header(config):
         port, _, side = name.rpartition("_")
         if side in ("req", "resp") and (bits := dict(channel.fields).get("data")):
             entries.append(f"{'WRITE' if side == 'req' else 'READ'}({port}, {bits // 8})")
-    return f"#define PORTS {' '.join(entries)}\nconst uint32_t SAME_SET[] = {{{', '.join(map(str, one_set(config)))}}};\n"
+    addresses = ", ".join(map(str, one_set(config)))
+    return f"#define PORTS {' '.join(entries)}\nconst uint32_t SAME_SET[] = {{{addresses}}};\n"
 
 
 @cache

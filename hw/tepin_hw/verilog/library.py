@@ -6,6 +6,7 @@ from typing import Any
 
 from amaranth import ClockDomain, Fragment, Signal
 from amaranth.back import rtlil
+from amaranth.hdl import IOBufferInstance, IOPort
 from amaranth.hdl._ir import PortDirection
 from amaranth.lib import wiring
 
@@ -14,8 +15,9 @@ from tepin_spec.errors import InputError
 from ..hierarchy import Recipe
 from ..interfaces import terminals
 
-# Amaranth numbers a module's input bits in 16 bits, and two constants, `clk` and `rst` take four numbers.
-MAX_INPUT_BITS = 2**16 - 4
+# Amaranth numbers the bits of a module's inputs, and of an instance's outputs, in 16 bits. Two constants,
+# `clk` and `rst` take four of the numbers.
+MAX_BITS = 2**16 - 4
 
 
 @dataclass
@@ -60,7 +62,9 @@ class Library:
             inline=getattr(component, "inline", False),
         )
         self.entries.append(entry)
-        entry.rtlil = self._convert(component, entry.name)
+        fragment = Fragment.get(component, self)
+        _check_widths(component, entry.name, placed=entry is not self.entries[0])
+        entry.rtlil = _convert(component, fragment, entry.name)
         return entry
 
     def _unused_name(self, stem: str) -> str:
@@ -71,21 +75,27 @@ class Library:
             name = f"{self._prefix}{stem}_v{variant}"
         return name
 
-    def _convert(self, component: wiring.Component, name: str) -> str:
-        fragment = Fragment.get(component, self)
-        _check_input_bits(component, name)
-        domain = ClockDomain("sync")
-        fragment.add_domains(domain)
-        ports: dict[str, Any] = {
-            "clk": (domain.clk, PortDirection.Input),
-            "rst": (domain.rst, PortDirection.Input),
-        }
-        for port in terminals(component):
-            pin = Signal(port.value.shape(), name=port.name)
-            fragment.add_statements("comb", pin.eq(port.value) if port.output else port.value.eq(pin))
-            ports[port.name] = (pin, PortDirection.Output if port.output else PortDirection.Input)
-        text, _ = rtlil.convert_fragment(fragment, ports, name, emit_src=False)
-        return text
+
+def _convert(component: wiring.Component, fragment: Fragment, name: str) -> str:
+    domain = ClockDomain("sync")
+    fragment.add_domains(domain)
+    ports: dict[str, Any] = {
+        "clk": (domain.clk, PortDirection.Input),
+        "rst": (domain.rst, PortDirection.Input),
+    }
+    # An input that comes through an I/O buffer is numbered on its own, which lifts the limit on their sum.
+    buffered = _bits(component, output=False) > MAX_BITS
+    for port in terminals(component):
+        if buffered and not port.output:
+            pad = IOPort(len(port.value), name=port.name)
+            fragment.add_subfragment(IOBufferInstance(pad, i=port.value))
+            ports[port.name] = (pad, PortDirection.Input)
+            continue
+        pin = Signal(port.value.shape(), name=port.name)
+        fragment.add_statements("comb", pin.eq(port.value) if port.output else port.value.eq(pin))
+        ports[port.name] = (pin, PortDirection.Output if port.output else PortDirection.Input)
+    text, _ = rtlil.convert_fragment(fragment, ports, name, emit_src=False)
+    return text
 
 
 def _default_name(component: wiring.Component) -> str:
@@ -93,10 +103,18 @@ def _default_name(component: wiring.Component) -> str:
     return getattr(component, "module_name", snake_case)
 
 
-def _check_input_bits(component: wiring.Component, name: str) -> None:
-    bits = sum(len(port.value) for port in terminals(component) if not port.output)
-    if bits > MAX_INPUT_BITS:
-        raise InputError(
-            f"module {name} would have {bits:,} input bits, and Amaranth converts at most "
-            f"{MAX_INPUT_BITS:,}. Choose a smaller configuration, or split the module."
-        )
+def _bits(component: wiring.Component, *, output: bool) -> int:
+    return sum(len(port.value) for port in terminals(component) if port.output == output)
+
+
+def _check_widths(component: wiring.Component, name: str, *, placed: bool) -> None:
+    """Amaranth would stop on either of these with a bare `AssertionError`."""
+    widths = {f"the port {port.name}": len(port.value) for port in terminals(component)}
+    if placed:
+        widths["its outputs"] = _bits(component, output=True)
+    for what, bits in widths.items():
+        if bits > MAX_BITS:
+            raise InputError(
+                f"{name} would have {bits:,} bits in {what}, and Amaranth allows {MAX_BITS:,}. "
+                "Choose fewer slices or narrower links, or split the module."
+            )
