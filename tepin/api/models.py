@@ -1,13 +1,16 @@
 """`compile` and `run`: a model becomes a program, and the program generates text."""
 
 from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from tepin_spec.errors import InputError
 from tepin_spec.files import atomic_writer
+from tepin_spec.machine import Machine
 from tepin_spec.program_file import write_program
 from tepin_verif.backends import check_backend, open_backend
 from tepin_verif.dumps import write_dump
@@ -26,6 +29,9 @@ from .arguments import (
 )
 from .workload import Input, Workload
 
+if TYPE_CHECKING:
+    from tepin_verif.trace import StepProfile
+
 
 @dataclass(frozen=True)
 class Compiled:
@@ -39,7 +45,10 @@ class Compiled:
 
 @dataclass(frozen=True)
 class Run:
-    """`tokens` are the new ones, and `text` is None with no tokenizer. Only scoring gives a `perplexity`."""
+    """`tokens` are the new ones, and `text` is None with no tokenizer. Only scoring gives a `perplexity`.
+
+    With a trace or a profile, `profile` has an entry for each of the `steps`.
+    """
 
     prompt_tokens: tuple[int, ...]
     tokens: tuple[int, ...]
@@ -47,6 +56,7 @@ class Run:
     steps: tuple[Step, ...]
     perplexity: float | None
     logits: np.ndarray = field(repr=False, compare=False)
+    profile: tuple["StepProfile", ...] = field(default=(), repr=False)
 
 
 def compile(
@@ -88,20 +98,37 @@ def run(
     logits: PathLike | None = None,
     dump: PathLike | None = None,
     waves: PathLike | None = None,
+    trace: PathLike | None = None,
+    profile: bool = False,
     progress: Progress = silent,
 ) -> Run:
     """Continues the input on a backend or, with `score`, gives its perplexity and every token's logits."""
     source = Input(prompt, tokens, chat)
     positive("--max-new-tokens", None if score else max_new_tokens)
     sampler = make_sampler(temperature, top_p, seed)
-    logits_file, waves_file = (None if path is None else output_file(path) for path in (logits, waves))
+    logits_file, waves_file, trace_file = (
+        None if path is None else output_file(path) for path in (logits, waves, trace)
+    )
+    timed = profile or trace is not None
     dump_folder = None if dump is None else output_folder(dump)
-    check_backend(backend, waves=waves_file)
+    check_backend(backend, waves=waves_file, timed=timed)
     workload = Workload(model, config, precision, max_context, progress)
     ids = workload.admit(source, 0 if score else max_new_tokens)
 
-    program = workload.program
-    with open_backend(backend, workload.config, program, waves=waves_file, progress=progress) as machine:
+    program, chip = workload.program, workload.config
+    profiles: list[StepProfile] = []
+    with ExitStack() as stack:
+        machine: Machine
+        if timed:
+            from tepin_verif.trace import open_traced
+
+            opened = open_traced(chip, program, trace=trace_file, waves=waves_file, progress=progress)
+            machine = traced = stack.enter_context(opened)
+            profiles = traced.profiles
+        else:
+            machine = stack.enter_context(
+                open_backend(backend, chip, program, waves=waves_file, progress=progress)
+            )
         host = Host(machine, program, progress)
         output = (
             host.score(ids)
@@ -115,7 +142,7 @@ def run(
             np.save(file, output.logits)
     text = workload.tokenizer.decode(output.tokens, after=ids)
     perplexity = _perplexity(output.logits, ids) if score else None
-    return Run(tuple(ids), output.tokens, text, output.steps, perplexity, output.logits)
+    return Run(tuple(ids), output.tokens, text, output.steps, perplexity, output.logits, tuple(profiles))
 
 
 def _perplexity(logits: np.ndarray, ids: Sequence[int]) -> float | None:

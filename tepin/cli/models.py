@@ -1,5 +1,6 @@
 """The commands `compile` and `run`."""
 
+from collections import Counter, defaultdict
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Annotated
@@ -10,7 +11,7 @@ import tepin
 
 from ..api.arguments import DEFAULT_CONFIG, DEFAULT_PRECISION
 from . import options
-from .output import print_json, progress, say
+from .output import print_json, print_table, progress, say
 
 
 def compile(
@@ -58,6 +59,12 @@ def run(
     ] = None,
     dump: options.Dump = None,
     waves: options.Waves = None,
+    trace: Annotated[
+        Path | None, Option(metavar="F.json", help="Write a Perfetto trace of the rtl backend.")
+    ] = None,
+    profile: Annotated[
+        bool, Option("--profile", help="Show where each operation's cycles went on the rtl backend.")
+    ] = False,
     json: options.Json = False,
 ) -> None:
     """Generate text. The chip is `small` and the precision mxfp8, or a compiled program's own."""
@@ -79,16 +86,48 @@ def run(
         logits=logits,
         dump=dump,
         waves=waves,
+        trace=trace,
+        profile=profile,
         progress=progress,
     )
     if json:
         fields = asdict(replace(result, logits=result.logits[:0]))
         del fields["logits"]
         print_json(fields)
-    elif score:
+        return
+    if profile:
+        _print_profile(result)
+    if score:
         value = "undefined" if result.perplexity is None else f"{result.perplexity:.4f}"
         say(f"perplexity {value} over {len(result.prompt_tokens):,} tokens")
     elif result.text is None:
         say(",".join(map(str, result.tokens)))
     else:
         say(result.text if chat or prompt is None else prompt + result.text)
+
+
+def _print_profile(result: tepin.Run) -> None:
+    """A table for each phase, of the mean over its steps and the slices."""
+    for phase in dict.fromkeys(step.phase for step in result.steps):
+        runs = [run for step, run in zip(result.steps, result.profile, strict=True) if step.phase == phase]
+        sums: dict[str, Counter[str]] = defaultdict(Counter)
+        for each in (each for run in runs for each in run.operations):
+            figures = {
+                "cycles": sum(each.cycles.values()),
+                **each.cycles,
+                "instructions": each.instructions,
+                "hbm_bytes": each.hbm_bytes,
+                "bytes_read": each.bytes_read,
+                "products": each.products,
+            }
+            sums[each.name].update(figures)
+        total: Counter[str] = Counter()
+        for row in sums.values():
+            total.update(row)
+        count = len(runs) * len({each.slice for each in runs[0].operations})
+        rows = {**sums, "total": total}.items()
+        print_table(
+            [f"{phase}, mean for a slice", *total],
+            ([name, *(f"{round(row[column] / count):,}" for column in total)] for name, row in rows),
+        )
+        say("")

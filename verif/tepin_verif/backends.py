@@ -15,11 +15,15 @@ from .progress import Progress, silent
 BACKENDS = ("fsim-torch", "fsim-rtl", "rtl")
 
 
-def check_backend(backend: str, *, waves: Path | None = None) -> None:
+def check_backend(backend: str, *, waves: Path | None = None, timed: bool = False) -> None:
     if backend not in BACKENDS:
         raise InputError(f"the backend must be one of {', '.join(BACKENDS)}, not {backend!r}")
     if waves and backend != "rtl":
         raise InputError(f"{backend} has no waveforms. Choose the backend rtl.")
+    if timed and backend != "rtl":
+        raise InputError(
+            f"{backend} counts no cycles, so it has no trace or profile. Choose the backend rtl."
+        )
 
 
 @contextmanager

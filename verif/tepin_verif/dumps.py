@@ -32,7 +32,7 @@ class Difference:
         )
 
 
-def _chunks(extent: int) -> Iterator[tuple[int, int]]:
+def chunks(extent: int) -> Iterator[tuple[int, int]]:
     return ((start, min(_CHUNK_BYTES, extent - start)) for start in range(0, extent, _CHUNK_BYTES))
 
 
@@ -40,17 +40,23 @@ def write_dump(machine: Machine, program: Program, folder: Path) -> None:
     """Writes `slice0.bin`, ... and removes those that a larger chip left there."""
     for index, image in enumerate(program.slices):
         with atomic_writer(folder / f"slice{index}.bin") as file:
-            for start, size in _chunks(image.extent):
+            for start, size in chunks(image.extent):
                 file.write(machine.read(index, start, size))
     for path in folder.iterdir():
         if (name := _DUMP_NAME.fullmatch(path.name)) and int(name[1]) >= len(program.slices):
             path.unlink()
 
 
+def copy_memory(source: Machine, empty: Machine, program: Program, slice_index: int) -> None:
+    for start, size in chunks(program.slices[slice_index].extent):
+        if np.frombuffer(data := source.read(slice_index, start, size), np.uint8).any():
+            empty.write(slice_index, start, data)
+
+
 def compare_memory(actual: Machine, expected: Machine, program: Program) -> Difference | None:
     first, count = None, 0
     for index, image in enumerate(program.slices):
-        for start, size in _chunks(image.extent):
+        for start, size in chunks(image.extent):
             ours, theirs = (
                 np.frombuffer(side.read(index, start, size), np.uint8) for side in (actual, expected)
             )

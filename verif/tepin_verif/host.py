@@ -93,6 +93,10 @@ class Host:
             logits[rows[0].position : rows[-1].position + 1] = self._logits(len(rows))
         return Output((), logits, tuple(self._steps))
 
+    def follow(self, prompt: Sequence[int], count: int) -> Output:
+        """The steps that comparisons take: exactly `count` greedy tokens or, with 0, the prompt scored."""
+        return self.generate(prompt, count, ignore_eos=True) if count else self.score(prompt)
+
     def _begin(self, prompt: Sequence[int], count: int) -> None:
         check_input(prompt, count, vocab_size=self._model.vocab_size, context=self._model.max_context)
         self._steps = []

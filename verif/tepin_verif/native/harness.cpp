@@ -1,14 +1,17 @@
 // Clocks tepin_top, models its HBM, and serves the requests of machine.py on standard input and output.
-// Usage: harness HBM_BYTES BYTES_PER_CYCLE LATENCY SEED
+// Usage: harness HBM_BYTES BYTES_PER_CYCLE LATENCY SEED [+PLUSARG...]
 
 #include <unistd.h>
 
 #include <cstdio>
 #include <cstdlib>
+#include <exception>
 #include <memory>
 #include <string>
+#include <string_view>
 
 #include "pins.h"
+#include "taps.h"
 
 #if VM_TRACE
 #include "verilated_fst_c.h"
@@ -16,7 +19,9 @@
 
 namespace {
 
-enum Command : uint64_t { kWriteMemory, kReadMemory, kWriteRegister, kReadRegister, kAdvance, kRecordWaves };
+enum Command : uint64_t {
+    kWriteMemory, kReadMemory, kWriteRegister, kReadRegister, kAdvance, kRecordWaves, kAddTap, kDrainTaps
+};
 enum Outcome : uint64_t { kRunning, kDone, kTrapped };
 
 constexpr int kResetCycles = 4;
@@ -25,7 +30,7 @@ constexpr int kHostTimeout = 1000;
 class Chip {
 public:
     Chip(VerilatedContext& context, uint64_t hbmBytes, unsigned bytesPerCycle, unsigned latency)
-        : context_(context), top_(&context) {
+        : context_(context), top_(&context), taps_(context) {
         for (const auto& pins : hbmPins(top_)) memories_.emplace_back(pins, hbmBytes, bytesPerCycle, latency);
         top_.host_awvalid = top_.host_wvalid = top_.host_arvalid = 0;
         top_.host_bready = top_.host_rready = 1;
@@ -39,11 +44,12 @@ public:
     }
 
     ~Chip() {
-        recordWaves("");
+        recordWaves("", 0, 0);
         top_.final();
     }
 
     Hbm& memory(uint64_t slice) { return memories_.at(slice); }
+    Taps& taps() { return taps_; }
     uint64_t now() const { return now_; }
     Outcome outcome() const { return top_.chip_trap ? kTrapped : top_.chip_done ? kDone : kRunning; }
 
@@ -53,10 +59,17 @@ public:
         return lines;
     }
 
+    // A broken rule stops the clock. The next request that needs the clock reports it, so the taps and
+    // the memory can still be read.
     void advance(uint64_t cycles) {
-        for (; cycles && outcome() == kRunning; --cycles) {
-            settle(0);
-            rise();
+        if (failure_) std::rethrow_exception(failure_);
+        try {
+            for (; cycles && outcome() == kRunning; --cycles) {
+                settle(0);
+                rise();
+            }
+        } catch (const std::runtime_error&) {
+            failure_ = std::current_exception();
         }
     }
 
@@ -74,8 +87,10 @@ public:
         return finishHostAccess();
     }
 
-    // Starts a waveform in `path`, or with an empty one ends it.
-    void recordWaves(const std::string& path) {
+    // Starts a waveform of the cycles from `first` up to `end` in `path`, or with an empty one ends it.
+    void recordWaves(const std::string& path, uint64_t first, uint64_t end) {
+        firstWave_ = first;
+        endOfWaves_ = end;
 #if VM_TRACE
         if (waves_) waves_->close();
         waves_.reset();
@@ -93,12 +108,13 @@ private:
         top_.clk = clock;
         top_.eval();
 #if VM_TRACE
-        if (waves_) waves_->dump(context_.time());
+        if (waves_ && firstWave_ <= now_ && now_ < endOfWaves_) waves_->dump(context_.time());
 #endif
         context_.timeInc(1);
     }
 
     void rise() {
+        taps_.sample(now_);
         for (Hbm& memory : memories_) memory.sample(now_);
         settle(1);
         ++now_;
@@ -107,6 +123,7 @@ private:
     }
 
     uint64_t finishHostAccess() {
+        if (failure_) std::rethrow_exception(failure_);
         for (int cycle = 0; cycle < kHostTimeout; ++cycle) {
             settle(0);
             const bool address = top_.host_awready, data = top_.host_wready, read = top_.host_arready;
@@ -125,7 +142,9 @@ private:
     VerilatedContext& context_;
     Vtepin_top top_;
     std::vector<Hbm> memories_;
-    uint64_t now_ = 0;
+    Taps taps_;
+    std::exception_ptr failure_;
+    uint64_t now_ = 0, firstWave_ = 0, endOfWaves_ = 0;
 #if VM_TRACE
     std::unique_ptr<VerilatedFstC> waves_;
 #endif
@@ -133,35 +152,47 @@ private:
 
 bool receive(void* data, size_t size) { return std::fread(data, 1, size, stdin) == size; }
 
+bool receiveText(std::string& text, size_t size) {
+    text.resize(size);
+    return receive(text.data(), size);
+}
+
 // A request is a command and three arguments; a reply is a value and the cycle. Data follows either.
 void serve(Chip& chip, FILE* replies) {
     uint64_t request[4];
     while (receive(request, sizeof request)) {
         const auto [command, first, second, third] = request;
         uint64_t value = 0;
-        const uint8_t* data = nullptr;
+        std::string text;
+        std::string_view data;
         switch (command) {
         case kWriteMemory:
             if (!receive(chip.memory(first).at(second, third), third)) return;
             break;
-        case kReadMemory: data = chip.memory(first).at(second, third); break;
+        case kReadMemory: data = {reinterpret_cast<char*>(chip.memory(first).at(second, third)), third}; break;
         case kWriteRegister: value = chip.writeRegister(first, second); break;
         case kReadRegister: value = chip.readRegister(first); break;
         case kAdvance:
             chip.advance(first);
             value = chip.linesMoved() << 2 | chip.outcome();
             break;
-        case kRecordWaves: {
-            std::string path(first, '\0');
-            if (!receive(path.data(), path.size())) return;
-            chip.recordWaves(path);
+        case kRecordWaves:
+            if (!receiveText(text, third)) return;
+            chip.recordWaves(text, first, second);
             break;
-        }
+        case kAddTap:
+            if (!receiveText(text, third)) return;
+            chip.taps().add(first, second, text);
+            break;
+        case kDrainTaps:
+            data = text = chip.taps().drain();
+            value = data.size();
+            break;
         default: throw std::runtime_error("an unknown request");
         }
         const uint64_t reply[] = {value, chip.now()};
         std::fwrite(reply, sizeof reply, 1, replies);
-        if (data) std::fwrite(data, 1, third, replies);
+        if (!data.empty()) std::fwrite(data.data(), 1, data.size(), replies);
         std::fflush(replies);
     }
 }
@@ -169,12 +200,13 @@ void serve(Chip& chip, FILE* replies) {
 }  // namespace
 
 int main(int argc, char** argv) {
-    if (argc != 5) return 2;
+    if (argc < 5) return 2;
     // Whatever the Verilog prints must not mix with the replies.
     FILE* replies = fdopen(dup(STDOUT_FILENO), "wb");
     dup2(STDERR_FILENO, STDOUT_FILENO);
 
     VerilatedContext context;
+    context.commandArgs(argc, argv);
     // Silicon has no initial values (PORT-1), so every register and memory starts random.
     context.randReset(2);
     context.randSeed(std::atoi(argv[4]));

@@ -4,24 +4,32 @@ import os
 import struct
 import subprocess
 import tempfile
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from enum import IntEnum
 from importlib import resources
 from pathlib import Path
 from typing import NoReturn
 
+import numpy as np
 from jinja2 import Template
 
 from tepin_spec.config import ChipConfig
-from tepin_spec.errors import ChipError, ToolError
+from tepin_spec.errors import ChipError, InputError, ToolError
 
 from ..build import Edit, build_native
 from ..progress import Progress
+from .taps import Tap, taps_of, visible_pins
 
 _REQUEST = struct.Struct("<4Q")
 _REPLY = struct.Struct("<2Q")
 _QUOTED_BYTES = 2000
 _EXIT_SECONDS = 10
+_SIZE = struct.Struct("<Q")
+EVERY_CYCLE = range(1 << 62)
+
+Records = list[dict[str, np.ndarray]]
+"""For each slice, the new records of each watched channel (see `Tap.record`)."""
 
 
 class Outcome(IntEnum):
@@ -37,26 +45,35 @@ class _Command(IntEnum):
     READ_REGISTER = 3
     ADVANCE = 4
     RECORD_WAVES = 5
+    ADD_TAP = 6
+    DRAIN_TAPS = 7
 
 
 def build_harness(config: ChipConfig, *, waves: bool, edit: Edit | None, progress: Progress) -> Path:
     folder = resources.files(__package__)
-    sources = {name: (folder / name).read_text() for name in ("harness.cpp", "hbm.h")}
+    sources = {name: (folder / name).read_text() for name in ("harness.cpp", "hbm.h", "taps.h")}
     pins = Template((folder / "pins.h.j2").read_text())
     sources["pins.h"] = pins.render(slices=config.slices, ports=config.hbm_ports)
+    sources["taps.vlt"] = visible_pins(config)
     return build_native(config, sources, waves, edit=edit, progress=progress)
 
 
 class Harness:
     """A simulated chip, fresh from reset. `cycle` counts its clock since then."""
 
-    def __init__(self, executable: Path, config: ChipConfig, *, seed: int) -> None:
+    def __init__(
+        self, executable: Path, config: ChipConfig, *, seed: int, plusargs: Sequence[str] = ()
+    ) -> None:
+        if wrong := [text for text in plusargs if not text.startswith("+")]:
+            raise InputError(f"a plusarg must start with +, not {wrong[0]!r}")
         self.cycle = 0
+        self._config = config
+        self._taps: list[tuple[int, str, Tap]] = []
         self._log = tempfile.TemporaryFile()  # noqa: SIM115  (it lives as long as the process)
         settings = (config.hbm_bytes, config.hbm_bytes_per_cycle, config.hbm_latency, 1 + seed % 2**30)
         # In a process group of its own, Ctrl-C leaves it to finish its waveform when its input closes.
         self._process = subprocess.Popen(
-            [executable, *map(str, settings)],
+            [executable, *map(str, settings), *plusargs],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self._log,
@@ -83,10 +100,30 @@ class Harness:
         lines, outcome = divmod(self._call(_Command.ADVANCE, cycles), 4)
         return Outcome(outcome), lines
 
-    def record_waves(self, path: Path | None) -> None:
-        """Writes an FST of the cycles from now until the next call."""
+    def record_waves(self, path: Path | None, cycles: range = EVERY_CYCLE) -> None:
+        """Writes an FST of those of `cycles` that pass from now until the next call."""
         name = os.fsencode(path) if path else b""
-        self._call(_Command.RECORD_WAVES, len(name), data=name)
+        self._call(_Command.RECORD_WAVES, cycles.start, cycles.stop, len(name), data=name)
+
+    def watch(self, names: Iterable[str]) -> None:
+        """Starts to record these channels in every slice. The records pile up until `drain` takes them."""
+        taps = taps_of(self._config)
+        for name in names:
+            tap = taps[name]
+            pins = " ".join(tap.pins).encode()
+            for index in range(self._config.slices):
+                self._call(_Command.ADD_TAP, index, len(tap.gates), len(pins), data=pins)
+                self._taps.append((index, name, tap))
+
+    def drain(self) -> Records:
+        data, start = self._receive(self._call(_Command.DRAIN_TAPS, 0)), 0
+        records: Records = [{} for _ in range(self._config.slices)]
+        for index, name, tap in self._taps:
+            (size,) = _SIZE.unpack_from(data, start)
+            start += _SIZE.size
+            records[index][name] = np.frombuffer(data, tap.record, size // tap.record.itemsize, start)
+            start += size
+        return records
 
     def close(self) -> None:
         with suppress(OSError):

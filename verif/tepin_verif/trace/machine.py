@@ -1,0 +1,93 @@
+"""The RTL with fsim beside it, which tells what instruction each command on the RTL's pins is."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+from tepin_fsim import Simulator
+from tepin_spec.config import ChipConfig
+from tepin_spec.errors import ChipError
+from tepin_spec.files import atomic_writer
+from tepin_spec.machine import RunResult
+from tepin_spec.program import Program
+
+from ..backends import open_backend
+from ..native import RtlMachine
+from ..progress import Progress, silent
+from .follower import Follower, Stray, followed_channels
+from .instructions import record_run
+from .perfetto import PerfettoWriter
+from .profile import SliceProfiler, StepProfile
+
+
+class TracedMachine:
+    """A `Machine` whose results are the RTL's. Each run that halts adds to `profiles`, and to the trace."""
+
+    def __init__(
+        self, rtl: RtlMachine, fsim: Simulator, program: Program, writer: PerfettoWriter | None = None
+    ) -> None:
+        self.config = rtl.config
+        self.profiles: list[StepProfile] = []
+        self._rtl, self._fsim, self._program, self._writer = rtl, fsim, program, writer
+        hbm = (f"hbm{port}_{channel}" for port in range(self.config.hbm_ports) for channel in ("ar", "aw"))
+        rtl.harness.watch([*followed_channels(self.config), "status", *hbm])
+
+    def write(self, slice_index: int, address: int, data: bytes | memoryview) -> None:
+        self._rtl.write(slice_index, address, data)
+        self._fsim.write(slice_index, address, data)
+
+    def read(self, slice_index: int, address: int, size: int) -> bytes:
+        return self._rtl.read(slice_index, address, size)
+
+    def run(self, entry: int, argument: int = 0) -> RunResult:
+        expected, instructions = record_run(self._fsim, self._program, entry, argument)
+        followers = [Follower(each, self.config) for each in instructions]
+        profilers = [SliceProfiler(self._program, index) for index in range(self.config.slices)]
+
+        def poll() -> None:
+            for index, records in enumerate(self._rtl.harness.drain()):
+                profilers[index].add(records)
+                for event in followers[index].follow(records):
+                    if isinstance(event, Stray) and not expected.traps:
+                        raise ChipError(
+                            f"slice {index} sent its {event.station} unit a command that fsim does not run, so "
+                            "it cannot be traced. Run `tepin diverge --backend rtl --against fsim-rtl`."
+                        )
+
+        result = self._rtl.run(entry, argument, poll=poll)
+        if not result.traps:
+            operations = []
+            for index, (profiler, own) in enumerate(zip(profilers, instructions, strict=True)):
+                operations += profiler.operations(own)
+                if self._writer:
+                    self._writer.add_run(len(self.profiles), index, profiler.stays, own)
+            self.profiles.append(StepProfile(result.cycles or 0, tuple(operations)))
+        return result
+
+    def close(self) -> None:
+        self._rtl.close()
+        self._fsim.close()
+
+
+@contextmanager
+def open_traced(
+    config: ChipConfig,
+    program: Program,
+    *,
+    trace: Path | None = None,
+    limit: int | None = None,
+    waves: Path | None = None,
+    progress: Progress = silent,
+) -> Iterator[TracedMachine]:
+    """The RTL holding `program`. `trace` names a Perfetto file, which appears once the block has ended."""
+    with ExitStack() as stack:
+        opened = open_backend("rtl", config, program, limit=limit, waves=waves, progress=progress)
+        rtl, fsim = (
+            stack.enter_context(opened),
+            stack.enter_context(open_backend("fsim-rtl", config, program)),
+        )
+        assert isinstance(rtl, RtlMachine) and isinstance(fsim, Simulator)
+        writer = PerfettoWriter(stack.enter_context(atomic_writer(trace)), program, config) if trace else None
+        yield TracedMachine(rtl, fsim, program, writer)
+        if writer:
+            writer.finish()
