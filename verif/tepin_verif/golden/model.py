@@ -1,7 +1,7 @@
 """The golden: teacher-forced logits of the unmodified Hugging Face model."""
 
-from collections.abc import Callable
-from contextlib import nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -35,12 +35,24 @@ class GoldenRun:
 
     @property
     def description(self) -> str:
-        """What ran, in words for a report."""
-        if self.device == "cuda":
-            return f"Hugging Face in {self.dtype.upper()} on a GPU"
-        if self.dtype == "bf16":
-            return "Hugging Face in BF16 on the CPU, with linear layers summed by FP32 kernels"
-        return "Hugging Face in FP32 on the CPU"
+        return describe_golden(self.dtype, self.device)
+
+
+def describe_golden(dtype: str, device: str) -> str:
+    """What ran, in words for a report."""
+    if device == "cuda":
+        return f"Hugging Face in {dtype.upper()} on a GPU"
+    if dtype == "bf16":
+        return "Hugging Face in BF16 on the CPU, with linear layers summed by FP32 kernels"
+    return "Hugging Face in FP32 on the CPU"
+
+
+@contextmanager
+def fitting_the_gpu() -> Iterator[None]:
+    try:
+        yield
+    except torch.OutOfMemoryError as error:
+        raise InputError("the golden does not fit in the GPU's free memory; choose the device cpu") from error
 
 
 class WidenedLinear(TorchFunctionMode):
@@ -85,8 +97,5 @@ def golden_logits(
     device = choose_device(dtype, device)
     batch = token_batch(tokens, load_config(folder))
     model = load_model(folder, DTYPES[dtype])
-    try:
-        with WidenedLinear() if (dtype, device) == ("bf16", "cpu") else nullcontext():
-            return GoldenRun(teacher_forced(model.to(device), batch, progress), dtype, device)
-    except torch.OutOfMemoryError as error:
-        raise InputError("the golden does not fit in the GPU's free memory; choose the device cpu") from error
+    with fitting_the_gpu(), WidenedLinear() if (dtype, device) == ("bf16", "cpu") else nullcontext():
+        return GoldenRun(teacher_forced(model.to(device), batch, progress), dtype, device)
