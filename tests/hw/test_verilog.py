@@ -35,16 +35,21 @@ def icarus(design):
     return "icarus", "-g2005", "-s", design.top, "-c", "files.f"
 
 
-def yosys_check(design):
+def yosys_check(design, flatten="flatten"):
     steps = [
         f"read_verilog {' '.join(design.files)}",
         f"hierarchy -check -top {design.top}",
         "proc -noopt",
         "select -assert-none t:$*latch*",
-        "flatten",
+        flatten,
         "check -assert",
     ]
-    return "yosys", "-q", "-p", "; ".join(steps)
+    return "yosys", "-q", "-p", "; ".join(filter(None, steps))
+
+
+def yosys_check_by_module(design):
+    """For `small`, which takes 4.7 GB when flat. Verilator's lint finds its loops through several modules."""
+    return yosys_check(design, flatten="")
 
 
 @pytest.fixture
@@ -57,8 +62,13 @@ def check(run_tool, tmp_path):
     return run
 
 
-@pytest.mark.parametrize("preset", ["tiny", "small"])
-@pytest.mark.parametrize("command", [verilator_lint, icarus, yosys_check])
+@pytest.mark.parametrize(
+    ("command", "preset"),
+    [
+        *((command, "tiny") for command in (verilator_lint, icarus, yosys_check)),
+        *((command, "small") for command in (verilator_lint, icarus, yosys_check_by_module)),
+    ],
+)
 def test_the_chip_passes(check, command, preset):
     status, output = check(command, chip(preset))
     assert status == 0, output[:4000]
@@ -76,6 +86,7 @@ LOOP = "wire a, b; assign a = b & input_valid; assign b = a ^ rst; always @(pose
         (icarus, "always_ff @(posedge clk) level <= '0;", "error"),
         (yosys_check, LATCH, "selection is not empty"),
         (yosys_check, LOOP, "logic loop"),
+        (yosys_check_by_module, LOOP, "logic loop"),
     ],
 )
 def test_a_planted_fault_fails(check, command, fault, complaint):
@@ -95,6 +106,7 @@ def test_the_text_is_plain(preset):
     for name, text in design.files.items():
         assert re.findall(r"^module (\w+)", text, re.MULTILINE) == [name.removesuffix(".v")]
         assert not re.search(r"^\s*(initial\b|reg .*=)|lint_off|\.py\b|\w/\w+/\w", text, re.MULTILINE), name
+        assert "= & 1'h0;" not in text, f"{name}: Yosys writes `all()` of no bits as 0, where it is 1"
 
 
 @pytest.mark.parametrize("ip", IPS)
