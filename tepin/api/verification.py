@@ -1,7 +1,7 @@
 """`verify`: the five comparisons and their report."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 from pathlib import Path
 
@@ -13,6 +13,7 @@ from tepin_verif.comparisons.emulation import compare_emulation
 from tepin_verif.comparisons.result import COMPARISONS, Comparison
 from tepin_verif.comparisons.schedule import Job, run_comparisons
 from tepin_verif.comparisons.verdict import Verdict, verdict_of
+from tepin_verif.host import model_of
 from tepin_verif.progress import Progress, silent
 from tepin_verif.reports import write_report
 
@@ -89,7 +90,6 @@ def verify(
     # The RTL takes one core, as the benches do, so it runs beside them; fsim and the golden take every core.
     order = ("ip", "top", "emulation", *_TOLERANCE)
     comparisons = run_comparisons({name: jobs[name] for name in order if name in only}, progress)
-    new = tuple(comparisons[-1].details.get("tokens", ()))
     result = Verification(
         passed=all(item.status != "failed" for item in comparisons),
         verdict=verdict_of(comparisons),
@@ -97,13 +97,18 @@ def verify(
         chip=describe(chip),
         config=chip,
         seed=seed,
-        model=workload and workload.program.model and workload.program.model.name,
-        precision=workload and workload.precision,
-        prompt=workload and workload.tokenizer.decode(ids),
-        prompt_tokens=tuple(ids),
-        tokens=new,
-        text=workload and workload.tokenizer.decode(new, after=ids),
     )
+    if workload:
+        new = tuple(comparisons[-1].details.get("tokens", ()))
+        result = replace(
+            result,
+            model=model_of(workload.program).name,
+            precision=workload.precision,
+            prompt=workload.tokenizer.decode(ids),
+            prompt_tokens=tuple(ids),
+            tokens=new,
+            text=workload.tokenizer.decode(new, after=ids),
+        )
     write_report("verify", asdict(result), folder)
     return result
 
