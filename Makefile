@@ -19,7 +19,7 @@ CHIP  = --config $(call quoted,CONFIG)
 WORK  = $(call quoted,MODEL) $(CHIP) --precision $(call quoted,PRECISION)
 
 .DEFAULT_GOAL := help
-.PHONY: help setup demo smoke verilog sim test lint regress bench spec clean
+.PHONY: help setup demo smoke verilog sim diverge test lint regress bench spec clean
 
 help: ## list the targets
 	@sed -n 's/^\([a-z]*\):.*## /\1|/p' Makefile | awk -F'|' '{ printf "  make %-8s %s\n", $$1, $$2 }'
@@ -48,6 +48,9 @@ sim: $(READY) ## run the pyuvm bench BENCH; WAVES=1 writes an FST
 	$(TEPIN) sim $(call quoted,BENCH) $(CHIP) --seed $(call quoted,SEED) $(if $(filter 1,$(WAVES)),--waves) \
 		--out $(call quoted,OUT)$(if $(filter file,$(origin OUT)),/sim)
 
+diverge: $(READY) ## judge each operation of MODEL against the golden, and write a report
+	$(TEPIN) diverge $(WORK) --out $(call quoted,OUT)$(if $(filter file,$(origin OUT)),/diverge)
+
 test: lint ## lint, then the tests: every bench, and a real model's layer on the RTL
 	$(BIN)/pytest -n 2 --dist worksteal
 
@@ -60,8 +63,9 @@ lint: $(READY) ## ruff, mypy and import-linter
 regress: $(READY) ## the long tests: whole models on the RTL, and more chips and seeds
 	$(BIN)/pytest -m regress -n 2 --dist worksteal
 
-bench: $(READY) ## measure cycles, accuracy and simulation speed
-	$(BIN)/python scripts/bench.py $(WORK)
+bench: $(READY) ## measure simulation speed, and cycles on the RTL against the roofline
+	$(BIN)/python scripts/bench speed --model $(WORK)
+	$(BIN)/python scripts/bench roofline
 
 spec: $(READY) ## render the spec's tables from tepin_spec
 	$(BIN)/python -m tepin_spec.tables spec
