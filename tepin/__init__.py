@@ -9,6 +9,7 @@ from importlib.metadata import version
 from tepin_spec.config import ChipConfig, load_config
 from tepin_spec.errors import ChipError, InputError, TepinError, ToolError
 
+from .api.divergence import Divergence, diverge
 from .api.hardware import Generated, doctor, generate, sim
 from .api.models import Compiled, Run, compile, run
 from .api.programs import Execution, disasm, exec
@@ -20,6 +21,7 @@ __all__ = [
     "ChipConfig",
     "ChipError",
     "Compiled",
+    "Divergence",
     "Execution",
     "Generated",
     "InputError",
@@ -29,6 +31,7 @@ __all__ = [
     "Verification",
     "compile",
     "disasm",
+    "diverge",
     "doctor",
     "exec",
     "generate",

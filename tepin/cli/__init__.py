@@ -9,7 +9,7 @@ import typer
 
 import tepin
 
-from . import hardware, models, programs, verification
+from . import divergence, hardware, models, programs, verification
 from .output import Failed, plain
 
 INTERRUPTED = 130
@@ -26,6 +26,7 @@ for command in (
     models.compile,
     models.run,
     verification.verify,
+    divergence.diverge,
     hardware.sim,
     programs.exec,
     programs.disasm,

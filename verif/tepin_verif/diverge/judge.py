@@ -32,7 +32,7 @@ class _Score:
 
     kind: str
     exact: bool
-    values: int = 0
+    compared: int = 0
     out_of_bounds: int = 0
     worst: tuple[Worst, Origin] | None = None
     finding: Finding | None = None
@@ -105,7 +105,7 @@ class Judge:
             worst, wrong = errors.worst(), int(np.count_nonzero(errors.wrong))
             if score.worst is None or worst.severity > score.worst[0].severity:
                 score.worst = worst, gathered.origin(worst.at)
-            score.values += gathered.values.size
+            score.compared += gathered.values.size
             score.out_of_bounds += wrong
             score.blame(*gathered.findings, _out_of_bounds(errors, gathered) if wrong else None)
         if name in self._weights:
@@ -171,7 +171,7 @@ class Judge:
             exact=score.exact,
             error=worst and _finite(worst.error),
             bound=worst and _finite(worst.bound),
-            values=score.values,
+            compared=score.compared,
             out_of_bounds=score.out_of_bounds,
             drift=score.drift.value,
             quantization_loss=score.quantization.value,

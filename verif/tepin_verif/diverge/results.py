@@ -22,7 +22,7 @@ class OperationResult:
     exact: bool
     error: float | None
     bound: float | None
-    values: int
+    compared: int
     out_of_bounds: int
     drift: float | None
     quantization_loss: float | None
