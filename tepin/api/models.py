@@ -15,6 +15,7 @@ from tepin_spec.program_file import write_program
 from tepin_verif.backends import check_backend, open_backend
 from tepin_verif.dumps import write_dump
 from tepin_verif.host import Host, Step
+from tepin_verif.images import write_images
 from tepin_verif.progress import Progress, silent
 from tepin_verif.sampling import make_sampler
 
@@ -35,12 +36,17 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Compiled:
-    """A saved program. `slice_bytes` is the HBM that it uses in each slice."""
+    """A saved program. `slice_bytes` is the HBM that it uses in each slice.
+
+    `tokens` are those that a chip must give for the images.
+    """
 
     path: Path
     precision: str
     max_context: int
     slice_bytes: tuple[int, ...]
+    images: Path | None = None
+    tokens: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -66,17 +72,33 @@ def compile(
     config: Config = DEFAULT_CONFIG,
     precision: str = DEFAULT_PRECISION,
     max_context: int | None = None,
+    images: PathLike | None = None,
+    prompt: str | None = None,
+    tokens: Sequence[int] | None = None,
+    chat: bool = False,
+    max_new_tokens: int = 16,
+    score: bool = False,
     progress: Progress = silent,
 ) -> Compiled:
-    """Compiles a checkpoint into a file that `run` takes in its place."""
-    path = output_file(out)
+    """Compiles a checkpoint into a file that `run` takes in its place.
+
+    `images` names a folder for what another simulator needs to run the input, past any end token.
+    """
+    path, folder = output_file(out), None if images is None else output_folder(images)
+    if folder is None and (prompt is not None or tokens is not None or chat or score):
+        raise InputError("an input is used only for --images. Add --images DIR, or leave the input out.")
+    source = Input(prompt, tokens, chat) if folder else None
+    positive("--max-new-tokens", None if score else max_new_tokens)
+    new_tokens = 0 if score else max_new_tokens
     if Path(model).is_file():
         raise InputError(f"{model} is a file. Give a checkpoint's folder or its name on Hugging Face.")
     workload = Workload(model, config, precision, max_context, progress)
-    write_program(workload.program, path)
-    return Compiled(
-        path, precision, workload.context, tuple(image.extent for image in workload.program.slices)
-    )
+    ids = workload.admit(source, new_tokens) if source else []
+    program = workload.program
+    write_program(program, path)
+    expected = write_images(program, folder, ids, new_tokens, progress).tokens if folder else ()
+    extents = tuple(image.extent for image in program.slices)
+    return Compiled(path, precision, workload.context, extents, folder, expected)
 
 
 def run(

@@ -9,7 +9,7 @@ from tepin_spec.config import ChipConfig, load_config
 from tepin_spec.errors import InputError
 from tepin_spec.machine import Machine, RunResult, Trap
 from tepin_spec.program import Program
-from tepin_verif.backends import check_backend, describe_traps, open_backend
+from tepin_verif.backends import check_backend, describe_traps, open_backend, source_of
 from tepin_verif.dumps import compare_memory, write_dump
 from tepin_verif.progress import Progress, silent
 
@@ -72,6 +72,8 @@ def exec(
 
         machine, result = start(backend, waves_file)
         difference = _compare(program, (machine, result), start(against), against) if against else None
+        if difference and {backend, against} == {"rtl", "fsim-rtl"}:
+            difference += _first_instruction(program, chip, argument)
         if dump_folder:
             write_dump(machine, program, dump_folder)
         shown = {place: _words(machine, *where) for place, where in places.items()}
@@ -86,6 +88,16 @@ def disasm(file: PathLike, *, config: Config = DEFAULT_CONFIG, slice: int = 0) -
     if not 0 <= slice < len(program.slices):
         raise InputError(f"the slice must be from 0 to {len(program.slices) - 1}, not {slice}")
     return listing(program, slice)
+
+
+def _first_instruction(program: Program, config: ChipConfig, argument: int) -> str:
+    from tepin_verif.diverge.lockstep import compare_program
+
+    finding = compare_program(program, argument, config=config).first_divergence
+    if finding is None or finding.pc is None or finding.slice is None:
+        return ""
+    place = f"pc {finding.pc:#010x}{source_of(program, finding.slice, finding.pc)}"
+    return f". It begins at {place}, {finding.instruction}: {finding.message}"
 
 
 def _extended(program: Program, extent: int) -> Program:

@@ -20,11 +20,37 @@ def compile(
     config: options.Config = DEFAULT_CONFIG,
     precision: options.Precision = DEFAULT_PRECISION,
     max_context: options.MaxContext = None,
+    images: Annotated[
+        Path | None,
+        Option(
+            metavar="DIR",
+            help="For the input, write $readmemh images, the host's steps and the expected dump.",
+        ),
+    ] = None,
+    prompt: options.Prompt = None,
+    tokens: options.Tokens = None,
+    chat: options.Chat = False,
+    max_new_tokens: options.MaxNewTokens = 16,
+    score: Annotated[bool, Option("--score", help="Let the images score the input, teacher-forced.")] = False,
+    ignore_eos: Annotated[
+        bool, Option("--ignore-eos", help="The images always go on past an end token.")
+    ] = True,
     json: options.Json = False,
 ) -> None:
     """Compile a model into a program that `run` takes in its place."""
     result = tepin.compile(
-        model, out, config=config, precision=precision, max_context=max_context, progress=progress
+        model,
+        out,
+        config=config,
+        precision=precision,
+        max_context=max_context,
+        images=images,
+        prompt=prompt,
+        tokens=options.token_ids(tokens),
+        chat=chat,
+        max_new_tokens=max_new_tokens,
+        score=score,
+        progress=progress,
     )
     if json:
         print_json(asdict(result))
@@ -33,6 +59,8 @@ def compile(
             f"{result.path}: {result.precision}, a context of {result.max_context:,}, "
             f"{len(result.slice_bytes)} slices of at most {max(result.slice_bytes) / 2**20:,.1f} MiB"
         )
+        if result.images:
+            say(f"{result.images}: an image for each slice, the host's steps and the expected dump")
 
 
 def run(

@@ -7,9 +7,12 @@ from pathlib import Path
 
 import numpy as np
 
+from tepin_spec.errors import InputError
 from tepin_spec.files import atomic_writer
 from tepin_spec.machine import Machine
 from tepin_spec.program import Program
+
+from .memh import read_memh
 
 _CHUNK_BYTES = 16 << 20
 _DUMP_NAME = re.compile(r"slice(0|[1-9]\d*)\.bin")
@@ -66,3 +69,47 @@ def compare_memory(actual: Machine, expected: Machine, program: Program) -> Diff
                 at = int(wrong.argmax())
                 first = index, start + at, int(ours[at]), int(theirs[at])
     return first and Difference(*first, count)
+
+
+def dump_files(folder: Path, program: Program) -> list[Path]:
+    """Each slice's `sliceN.bin` or, failing that, `sliceN.hex`."""
+    files = []
+    for index, image in enumerate(program.slices):
+        names = (folder / f"slice{index}{suffix}" for suffix in (".bin", ".hex"))
+        if (path := next((name for name in names if name.is_file()), None)) is None:
+            raise InputError(
+                f"{folder} has no slice{index}.bin or slice{index}.hex. "
+                f"Dump each of the {len(program.slices)} slices, from address 0."
+            )
+        if path.suffix == ".bin" and (size := path.stat().st_size) < image.extent:
+            raise InputError(
+                f"{path} has {size:,} bytes, and the program uses {image.extent:,}. Dump that much, and give "
+                "the model, options and input with which the images were made."
+            )
+        files.append(path)
+    return files
+
+
+def wrong_bytes(
+    path: Path, expected: Machine, slice_index: int, extent: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """The ascending addresses at which a dump differs from a machine, and the dump's values there."""
+    try:
+        if path.suffix == ".hex":
+            dump, unknown = read_memh(path, extent)
+        else:
+            dump, unknown = np.memmap(path, np.uint8, "r", shape=extent), np.zeros(extent, np.uint8)
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from error
+    addresses, values = [], []
+    for start, size in chunks(extent):
+        theirs, part = (
+            np.frombuffer(expected.read(slice_index, start, size), np.uint8),
+            slice(start, start + size),
+        )
+        # An unknown bit always counts as wrong.
+        ours = dump[part] | unknown[part] & ~theirs
+        wrong = np.flatnonzero(ours != theirs)
+        addresses.append(start + wrong)
+        values.append(ours[wrong])
+    return np.concatenate(addresses), np.concatenate(values)

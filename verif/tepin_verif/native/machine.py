@@ -35,8 +35,8 @@ class RtlMachine:
     """The generated Verilog under Verilator.
 
     `seed` picks the random state that reset must overcome. A run longer than `max_cycles` is an error.
-    `waves` names an FST file for `wave_cycles`, counted from reset. `locate` turns a slice and a PC into words
-    for the watchdog's report. `edit` changes the Verilog before it is built, and may read `plusargs`.
+    `waves` names an FST file for `wave_cycles`, counted from reset. `locate` turns a slice and a PC into
+    words for the watchdog's report. `edit` changes the Verilog before it is built, and may read `plusargs`.
     During a run, `retired` holds each slice's `RETIRED` at the last poll.
     """
 
@@ -88,7 +88,7 @@ class RtlMachine:
             if self._slice(index, SliceRegister.STATE) == State.TRAPPED
         )
         if self._trapped and not traps:
-            raise ChipError(self._report("the chip signals a trap that no slice reports (HOST-4)"))
+            raise ChipError(self.report("the chip signals a trap that no slice reports (HOST-4)"))
         return RunResult(cycles, traps, tuple(self._activity(index) for index in slices))
 
     def _each_slice(self, register: SliceRegister) -> list[int]:
@@ -127,10 +127,10 @@ class RtlMachine:
                 last_change = cycle
             elif cycle - last_change >= self._patience():
                 raise ChipError(
-                    self._report(f"the chip hung: nothing moved for {cycle - last_change:,} cycles")
+                    self.report(f"the chip hung: nothing moved for {cycle - last_change:,} cycles")
                 )
             if self._max_cycles is not None and cycle - first > self._max_cycles:
-                raise ChipError(self._report(f"the chip is still running after {self._max_cycles:,} cycles"))
+                raise ChipError(self.report(f"the chip is still running after {self._max_cycles:,} cycles"))
             # A read takes cycles, so it is made in every poll: wall time must not move the cycle numbers.
             pc = self._slice(0, SliceRegister.PC)
             if now - reported >= _SECONDS_PER_REPORT:
@@ -145,7 +145,8 @@ class RtlMachine:
             COMPUTING_PATIENCE if Activity.COMPUTE in self._each_slice(SliceRegister.ACTIVITY) else PATIENCE
         )
 
-    def _report(self, headline: str) -> str:
+    def report(self, headline: str) -> str:
+        """Adds where each slice is, and what it waits for."""
         lines = [headline]
         for index in range(self.config.slices):
             pc, activity = self._slice(index, SliceRegister.PC), self._slice(index, SliceRegister.ACTIVITY)

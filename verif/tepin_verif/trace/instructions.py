@@ -1,6 +1,7 @@
 """The tile instructions of one run on fsim: the commands that the RTL's core must send, and their results."""
 
 import zlib
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 from typing import NamedTuple
@@ -80,11 +81,20 @@ def op_of(word: int) -> int:
 
 
 def record_run(
-    fsim: Simulator, program: Program, entry: int, argument: int = 0, *, checksums: bool = False
+    fsim: Simulator,
+    program: Program,
+    entry: int,
+    argument: int = 0,
+    *,
+    checksums: bool = False,
+    inspect: Callable[[TileEvent, Instruction], None] = lambda event, instruction: None,
 ) -> tuple[RunResult, list[list[Instruction]]]:
-    """Runs fsim, and gives each slice's instructions in program order. It keeps none of their data."""
+    """Runs fsim, and gives each slice's instructions in program order. It keeps none of their data.
+
+    `inspect` is called just after each instruction.
+    """
     recorder = _Recorder(fsim, program, checksums)
-    fsim.observe(recorder.add)
+    fsim.observe(lambda event: inspect(event, recorder.add(event)))
     try:
         result = fsim.run(entry, argument)
     finally:
@@ -103,7 +113,7 @@ class _Recorder:
         layered = (index for index, each in enumerate(program.operations) if "{layer}" in each.name)
         self._first_layered = next(layered, len(program.operations))
 
-    def add(self, event: TileEvent) -> None:
+    def add(self, event: TileEvent) -> Instruction:
         unit, code = unit_of(event.word), self._program.locate(event.slice, event.pc)
         operation = code.operation if code else None
         layer = self._layer(event.slice, operation)
@@ -126,6 +136,7 @@ class _Recorder:
                 read_at(self._fsim, event.slice, addresses_of(event.writes)).data
             )
         self.instructions[event.slice].append(instruction)
+        return instruction
 
     def add_halts(self) -> None:
         for order, instructions in zip(self._next, self.instructions, strict=True):

@@ -50,8 +50,8 @@ class TracedMachine:
                 for event in followers[index].follow(records):
                     if isinstance(event, Stray) and not expected.traps:
                         raise ChipError(
-                            f"slice {index} sent its {event.station} unit a command that fsim does not run, so "
-                            "it cannot be traced. Run `tepin diverge --backend rtl --against fsim-rtl`."
+                            f"slice {index} sent its {event.station} unit a command that fsim does not run. "
+                            "Run `tepin diverge --backend rtl --against fsim-rtl`."
                         )
 
         result = self._rtl.run(entry, argument, poll=poll)

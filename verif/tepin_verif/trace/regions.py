@@ -1,6 +1,7 @@
 """The bytes of a tile instruction's regions (TILE-4), as arrays."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from itertools import pairwise
 
 import numpy as np
 
@@ -42,11 +43,23 @@ def covered(regions: Iterable[Region], addresses: np.ndarray) -> np.ndarray:
 
 def read_at(machine: Machine, slice_index: int, addresses: np.ndarray) -> np.ndarray:
     """The bytes at ascending addresses."""
-    if not len(addresses):
-        return np.empty(0, np.uint8)
-    parts = []
-    for part in np.split(addresses, np.flatnonzero(np.diff(addresses) > _CHEAP_READ_BYTES) + 1):
-        first = int(part[0])
-        data = machine.read(slice_index, first, int(part[-1]) + 1 - first)
-        parts.append(np.frombuffer(data, np.uint8)[part - first])
-    return np.concatenate(parts)
+    values = np.empty(len(addresses), np.uint8)
+    for part, first, size in _clusters(addresses):
+        values[part] = np.frombuffer(machine.read(slice_index, first, size), np.uint8)[
+            addresses[part] - first
+        ]
+    return values
+
+
+def write_at(machine: Machine, slice_index: int, addresses: np.ndarray, values: np.ndarray) -> None:
+    for part, first, size in _clusters(addresses):
+        data = np.frombuffer(machine.read(slice_index, first, size), np.uint8).copy()
+        data[addresses[part] - first] = values[part]
+        machine.write(slice_index, first, data.data)
+
+
+def _clusters(addresses: np.ndarray) -> Iterator[tuple[slice, int, int]]:
+    """Parts of ascending addresses that lie close together, each with its first address and its span."""
+    gaps = np.flatnonzero(np.diff(addresses) > _CHEAP_READ_BYTES) + 1
+    for start, end in pairwise([0, *gaps, len(addresses)] if len(addresses) else []):
+        yield slice(start, end), int(addresses[start]), int(addresses[end - 1] - addresses[start]) + 1
