@@ -290,26 +290,54 @@ def test_a_fault_in_one_mode_of_fsim_is_named(program, monkeypatch):
     assert abs(found.elements[0].actual - found.elements[0].expected) > found.elements[0].bound
 
 
-def _selectable_faults(files):
-    """Wraps the vector unit's write port by its pins alone: `+flip=N` spoils its Nth write request."""
-    text = files["tepin_vector.v"]
-    header, _, body = text.partition(");")
-    body = re.sub(r"output \[511:0\] write0_req_data;", "output [511:0] @@;", body, count=1)
-    body = re.sub(r"(?<![.\w\\])write0_req_data\b", "clean_data", body).replace("@@", "write0_req_data")
-    fault = """
-      integer flip, count;
-      initial if (!$value$plusargs("flip=%d", flip)) flip = -1;
-      always @(posedge clk) count <= rst ? 0 : count + (write0_req_valid && write0_req_ready);
-      assign write0_req_data = clean_data ^ (count == flip);
-    endmodule"""
-    return {**files, "tepin_vector.v": header + ");" + body.replace("endmodule", fault)}
+FAULTS = """
+  integer flip, mute, stop, count;
+  initial begin
+    if (!$value$plusargs("flip=%d", flip)) flip = -1;
+    if (!$value$plusargs("mute=%d", mute)) mute = 1 << 30;
+    if (!$value$plusargs("stop=%d", stop)) stop = -1;
+  end
+  always @(posedge clk) begin
+    count <= rst ? 0 : count + (write0_req_valid && write0_req_ready);
+    if (!rst && count == stop) $stop;
+  end
+  assign write0_req_data = clean_write0_req_data ^ (count == flip);
+  assign done_valid = clean_done_valid && count < mute;
+endmodule
+"""
+
+
+def selectable_faults(files):
+    """By its pins alone: at the vector unit's Nth write, it flips a bit, falls mute or fails an assertion."""
+    (name,) = (
+        name for name, text in files.items() if " write0_req_data;" in text and " cmd_c_address;" in text
+    )
+    header, _, body = files[name].partition(");")
+    for pin, width in (("write0_req_data", "[511:0] "), ("done_valid", "")):
+        body = re.sub(rf"(?<![.\w\\]){pin}\b", f"clean_{pin}", body)
+        body = body.replace(f"output {width}clean_{pin};", f"output {width}{pin};")
+    return {**files, name: header + ");" + body.replace("endmodule", FAULTS)}
+
+
+@pytest.mark.regress
+def test_a_hang_or_a_failed_assertion_is_placed_where_a_wrong_bit_would_be(program, monkeypatch):
+    monkeypatch.setattr("tepin_verif.native.machine.COMPUTING_PATIENCE", 4000)
+    flipped, muted, stopped = (
+        compare_backends(
+            program, PROMPT, 1, edit=selectable_faults, plusargs=[f"+{fault}=700"]
+        ).first_divergence
+        for fault in ("flip", "mute", "stop")
+    )
+    assert (flipped.cause, muted.cause, stopped.cause) == ("result", "hang", "hang")
+    assert flipped.layer == muted.layer == stopped.layer is not None
+    assert "hung" in muted.message and "assertion" in stopped.message
 
 
 @pytest.mark.regress
 def test_a_fault_in_the_verilog_gives_a_short_waveform(program, tmp_path):
-    assert compare_backends(program, PROMPT, 1, edit=_selectable_faults).passed
+    assert compare_backends(program, PROMPT, 1, edit=selectable_faults).passed
     outcome = compare_backends(
-        program, PROMPT, 2, out=tmp_path, edit=_selectable_faults, plusargs=["+flip=1500"]
+        program, PROMPT, 2, out=tmp_path, edit=selectable_faults, plusargs=["+flip=1500"]
     )
     assert outcome.first_divergence.instruction.startswith("v")
     first, last = (int(text.replace(",", "")) for text in re.findall(r"\d[\d,]*", outcome.notes[1]))

@@ -7,6 +7,7 @@ from tepin_spec.config import PRESETS
 from tepin_spec.errors import ChipError, InputError
 from tepin_spec.machine import Activity, Cause, Trap
 from tepin_verif.backends import open_backend
+from tepin_verif.native import RtlMachine
 from tepin_verif.native.process import Harness, Outcome
 
 TINY = PRESETS["tiny"]
@@ -84,3 +85,20 @@ def test_waves_are_written_as_fst(tmp_path):
     with chip("halt", waves=tmp_path / "run.fst") as machine:
         machine.run(0)
     assert b"Verilated" in (tmp_path / "run.fst").read_bytes()[:400]
+
+
+def test_taps_record_only_what_is_watched():
+    with chip("csrr t1, mhartid\nli t0, 0x1000\nsh t1, 2(t0)\nhalt") as machine:
+        machine.run(0)
+        assert machine.harness.drain() == [{}, {}]
+        machine.harness.watch(["store_req"])
+        machine.run(0)
+        for index, records in enumerate(machine.harness.drain()):
+            (store,) = records["store_req"]
+            assert (store["address"], store["size"], store["data"][0]) == (0x1002, 2, index)
+        assert not len(machine.harness.drain()[0]["store_req"])
+
+
+def test_a_plusarg_must_look_like_one():
+    with pytest.raises(InputError, match="must start with"):
+        RtlMachine(TINY, plusargs=["fault=3"])

@@ -17,7 +17,7 @@ from ..progress import Progress, silent
 from .follower import Follower, Stray, followed_channels
 from .instructions import record_run
 from .perfetto import PerfettoWriter
-from .profile import SliceProfiler, StepProfile
+from .profile import OperationProfile, SliceProfiler, StepProfile
 
 
 class TracedMachine:
@@ -56,7 +56,7 @@ class TracedMachine:
 
         result = self._rtl.run(entry, argument, poll=poll)
         if not result.traps:
-            operations = []
+            operations: list[OperationProfile] = []
             for index, (profiler, own) in enumerate(zip(profilers, instructions, strict=True)):
                 operations += profiler.operations(own)
                 if self._writer:

@@ -66,6 +66,14 @@ def watch(rtl: RtlMachine) -> None:
     rtl.harness.watch([*followed_channels(rtl.config), *ports, _STORE])
 
 
+def check_retired(rtl: RtlMachine, retired: Sequence[int]) -> None:
+    """Ends a run that loops where fsim did not, which the watchdog would take for progress."""
+    for index, (actual, expected) in enumerate(zip(rtl.retired, retired, strict=True)):
+        if actual > expected + _SPARE_INSTRUCTIONS:
+            excess = f"slice {index} has run {actual:,} instructions, and fsim needed {expected:,}"
+            raise ChipError(rtl.report(excess))
+
+
 def _write_ports(config: ChipConfig) -> dict[str, list[str]]:
     taps = taps_of(config)
     return {each: [name for name in taps if name.startswith(f"{each}_write")] for each in stations(config)}
@@ -142,10 +150,7 @@ class Checker:
                 raise _Enough
         if self._end_depth is not None and all(order.depth >= self._end_depth for order in unfinished):
             raise _Enough
-        for index, (actual, expected) in enumerate(zip(self._rtl.retired, self._retired, strict=True)):
-            if actual > expected + _SPARE_INSTRUCTIONS:
-                excess = f"slice {index} has run {actual:,} instructions, and fsim needed {expected:,}"
-                raise ChipError(self._rtl.report(excess))
+        check_retired(self._rtl, self._retired)
 
     def _take(self, index: int, records: Mapping[str, np.ndarray]) -> None:
         # Copies, since a view would keep the whole poll's records alive.

@@ -146,7 +146,7 @@ def _by_piece(pieces: Sequence[TensorInfo], addresses: np.ndarray) -> Iterator[t
 def _group(
     program: Program, index: int, addresses: np.ndarray, hit: Hit | None, writer: _Writer | None
 ) -> _Group:
-    layer = writer.instruction.layer if writer else hit and hit.piece.layer
+    layer = writer.instruction.layer if writer else hit.piece.layer if hit else None
     rank: tuple[int, ...]
     if writer:
         rank = (_WRITTEN, writer.step, *writer.instruction.order)

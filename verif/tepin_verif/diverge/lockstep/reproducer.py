@@ -17,6 +17,7 @@ from ...trace.instructions import MX_FORMATS, op_of, unit_of
 from ...trace.regions import addresses_of, covered
 from . import assembly
 from .capture import Captured
+from .checker import check_retired
 from .rig import Rig
 from .values import BITS, FORMAT_NAMES, Place, regions_of
 
@@ -47,8 +48,10 @@ def reproduces(rig: Rig, attempt: Attempt) -> bool:
         program.load_into(rtl)
         if fsim.run(program.entry).traps:
             return False
+        retired = [fsim.instructions(index) for index in range(rig.config.slices)]
         try:
-            return bool(rtl.run(program.entry).traps or compare_memory(rtl, fsim, program))
+            result = rtl.run(program.entry, poll=lambda: check_retired(rtl, retired))
+            return bool(result.traps or compare_memory(rtl, fsim, program))
         except ChipError:
             return True
 
