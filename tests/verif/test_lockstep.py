@@ -6,6 +6,7 @@ A fault is planted in what one side's memory is given, so these tests share the 
 import re
 import struct
 from contextlib import closing
+from random import Random
 
 import numpy as np
 import pytest
@@ -15,6 +16,8 @@ from tepin_fsim import Simulator
 from tepin_spec.config import PRESETS
 from tepin_spec.errors import InputError
 from tepin_spec.isa import encode
+from tepin_spec.program import Program, Segment, SliceImage
+from tepin_verif.benches.stimulus.programs import random_headers, tile_program
 from tepin_verif.diverge.lockstep import compare_backends, compare_program, parse_layers
 from tepin_verif.golden import save_random_model
 from tepin_verif.native import RtlMachine
@@ -58,6 +61,17 @@ def word(name, **operands):
 def test_a_clean_model_agrees_in_every_instruction(program):
     outcome = compare_backends(program, PROMPT, 2)
     assert outcome.passed and outcome.steps == 2 and outcome.instructions > 400
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_random_programs_dense_in_hazards_raise_no_false_alarm(seed):
+    """They hold repeated, empty and in-place instructions, every collective and scalar stores."""
+    random = Random(seed)
+    made = tile_program(random, TINY, 0x1000, 150, random_headers(random, TINY, 20))
+    segments = tuple(Segment("constants", address, memoryview(data)) for address, data in made.image)
+    image = SliceImage(segments, max(address + size for address, size in made.extent))
+    outcome = compare_program(Program(config=TINY, entry=made.entry, slices=(image, image)))
+    assert outcome.first_divergence is None and outcome.instructions > 300
 
 
 def test_a_wrong_value_is_named_before_the_collective_that_spreads_it(program, tmp_path, cli, monkeypatch):
