@@ -15,7 +15,7 @@ from tepin_verif.progress import Progress, silent
 from tepin_verif.reports.divergence import write_divergence_report
 
 from .arguments import DEFAULT_MODEL, Config, PathLike, output_folder, positive
-from .verification import _input
+from .verification import input_or_default
 from .workload import Workload
 
 if TYPE_CHECKING:
@@ -27,7 +27,7 @@ GOLDEN, DUMP = "golden", "dump"
 
 @dataclass(frozen=True, kw_only=True)
 class Divergence:
-    """What `report.json` holds. `replay` is the comparison with the golden, and `lockstep` that of bits.
+    """What `report.json` holds. `replay` is the comparison with the golden, and `lockstep` any other.
 
     The RTL against the golden has both. `token_text` spells each token of `replay.predictions`.
     """
@@ -82,7 +82,7 @@ def diverge(
     against = _choose_reference(backend, against, against_dump, layers, golden=golden, dump=dump)
     count = 0 if score else max_new_tokens
     workload = Workload(model, config, precision, max_context, progress)
-    ids = workload.admit(_input(workload, prompt, tokens, chat), count)
+    ids = workload.admit(input_or_default(workload, prompt, tokens, chat), count)
     reference = _load_reference(workload, golden, golden_device, progress) if against == GOLDEN else None
     program = workload.program
     bits = against != GOLDEN or backend == "rtl"
@@ -210,7 +210,8 @@ def _verdict(backend: str, against: str, replay: GoldenResult | None, outcome: "
         )
     if outcome:
         other = "the dump" if against == DUMP else against
-        sentences.append(f"The bits of {backend} and {other} {'agree' if outcome.passed else 'differ'}.")
+        agree = "agree to within rounding" if "fsim-torch" in (backend, against) else "agree bit for bit"
+        sentences.append(f"The results of {backend} and {other} {agree if outcome.passed else 'differ'}.")
     return " ".join(sentences)
 
 

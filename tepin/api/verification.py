@@ -82,7 +82,7 @@ def verify(
     workload, ids = None, []
     if set(only) - jobs.keys():
         workload = Workload(model, chip, precision, max_context, progress)
-        ids = workload.admit(_input(workload, prompt, tokens, chat), max_new_tokens)
+        ids = workload.admit(input_or_default(workload, prompt, tokens, chat), max_new_tokens)
         if set(only) & set(_TOLERANCE):
             jobs |= _tolerance_jobs(workload, golden_device)
         jobs["emulation"] = partial(compare_emulation, workload.program, ids, max_new_tokens)
@@ -113,7 +113,9 @@ def verify(
     return result
 
 
-def _input(workload: Workload, prompt: str | None, tokens: Sequence[int] | None, chat: bool) -> Input:
+def input_or_default(
+    workload: Workload, prompt: str | None, tokens: Sequence[int] | None, chat: bool
+) -> Input:
     if prompt is not None or tokens is not None:
         return Input(prompt, tokens, chat)
     if workload.tokenizer.exists:

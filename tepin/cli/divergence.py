@@ -117,7 +117,7 @@ def _print_operations(replay: GoldenResult) -> None:
     header = ("operation", "result", "worst layer", "error", "bound", "chip↔twin", "twin↔golden")
     say("")
     print_table(header, (_row(name, layers) for name, layers in groups.items()))
-    say(f"\nThe golden is {replay.golden}. The last two columns are accumulated drift, and judge nothing.")
+    say(f"\nThe golden is {replay.golden}. The last two columns are the last layer's, for information.")
 
 
 def _row(name: str, layers: Sequence[OperationResult]) -> tuple[str, ...]:
@@ -129,8 +129,8 @@ def _row(name: str, layers: Sequence[OperationResult]) -> tuple[str, ...]:
         "" if worst.layer is None or (worst.exact and not failed) else str(worst.layer),
         figure(worst.error),
         "exact" if worst.exact else figure(worst.bound),
-        figure(worst.implementation_error),
-        figure(worst.quantization_loss),
+        figure(layers[-1].implementation_error),
+        figure(layers[-1].quantization_loss),
     )
 
 

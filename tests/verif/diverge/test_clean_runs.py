@@ -89,7 +89,27 @@ def test_tracing_changes_nothing_and_the_free_runs_go_on_across_steps(tmp_path):
     assert [row.golden for row in result.predictions] == golden.argmax(axis=1).tolist()
     assert [(row.position, row.chip) for row in result.predictions] == list(enumerate(plain.tokens, 134))
     head = next(each for each in result.operations if each.op == "lm_head")
-    size = np.linalg.norm(golden)
-    assert head.drift == pytest.approx(np.linalg.norm(plain.logits - golden) / size, rel=0.01)
+    drift, loss = (
+        np.mean(np.linalg.norm(logits - golden, axis=1) / np.linalg.norm(golden, axis=1))
+        for logits in (plain.logits, twin)
+    )
+    assert head.drift == pytest.approx(drift, rel=0.01)
     # The twin's roundings flip with the order of its sums, which depends on how many tokens it takes at once.
-    assert head.quantization_loss == pytest.approx(np.linalg.norm(twin - golden) / size, rel=0.3)
+    assert head.quantization_loss == pytest.approx(loss, rel=0.3)
+
+
+@pytest.mark.parametrize("device", ["cpu", "cuda"])
+def test_a_bf16_golden_changes_the_drift_and_not_the_judgement(small_llama, device):
+    if device == "cuda" and not torch.cuda.is_available():
+        pytest.skip("needs a GPU")
+    program = compile_model(small_llama, "tiny", "bf16", max_context=32)
+    narrow = Reference(small_llama, "bf16", device)
+    assert narrow.dtype == {"cpu": "fp32", "cuda": "bf16"}[device]
+    narrow.golden.bfloat16()
+    ours, theirs = (
+        diverge_from_golden(program, reference, range(1, 9))
+        for reference in (narrow, Reference(small_llama, "bf16", "cpu"))
+    )
+    assert ours.passed and ours.device == device
+    assert [each.error for each in ours.operations] == [each.error for each in theirs.operations]
+    assert theirs.operations[-2].drift != ours.operations[-2].drift < 0.1

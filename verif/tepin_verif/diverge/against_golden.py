@@ -80,7 +80,7 @@ def diverge_from_golden(
         twin, golden = TappedModel(reference.twin), TappedModel(reference.golden)
         judge = Judge(program, table, twin, golden, arithmetic, weights.findings)
         queue = _StepQueue(judge, progress)
-        host = Host(TracedMachine(machine, program, table, queue.add), program, progress)
+        host = Host(TracedMachine(machine, program, table, queue.add), program)
         output = (
             host.generate(prompt, new_tokens, ignore_eos=ignore_eos) if new_tokens else host.score(prompt)
         )
@@ -113,6 +113,7 @@ class _StepQueue:
         self._steps: list[StepTrace] = []
 
     def add(self, step: StepTrace) -> None:
+        self._progress(f"traced the chip to position {step.positions[-1]}")
         self._steps.append(step)
         if sum(len(each.rows) for each in self._steps) >= _ROWS_AT_ONCE or len(self._steps) >= _STEPS_AT_ONCE:
             self.flush()

@@ -92,7 +92,7 @@ class Gathered:
             self._missing(number, f"No slice wrote {np.count_nonzero(~covered):,} values of {self.tensor}.")
 
     def _missing(self, number: int, message: str, piece: Piece | None = None) -> None:
-        step, token, where = self._steps[number].index, self._rows[number][0], piece and piece.slice
+        step, token, where = self._steps[number].index, self._rows[number][0], piece.slice if piece else None
         self.findings.append(
             Finding(cause="missing", message=message, step=step, token=token, slice=where, tensor=self.tensor)
         )

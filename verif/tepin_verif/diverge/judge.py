@@ -122,7 +122,7 @@ class Judge:
         step, positions = next(pair for pair in zip(self._steps, self._positions, strict=True) if pair[1])
         visit = step.visits.get(name, {}).get(weight.slice or 0)
         token = effect.token if effect else positions[0]
-        return replace(weight, step=step.index, token=token, pc=visit and visit.instructions[0][0])
+        return replace(weight, step=step.index, token=token, pc=visit.instructions[0][0] if visit else None)
 
     def _check_host(self, logits: torch.Tensor, best: torch.Tensor) -> None:
         """The host's interface must point at what the head computed (PROG-7)."""
@@ -169,30 +169,30 @@ class Judge:
             kind=score.kind,
             passed=score.finding is None,
             exact=score.exact,
-            error=worst and _finite(worst.error),
-            bound=worst and _finite(worst.bound),
+            error=_finite(worst.error) if worst else None,
+            bound=_finite(worst.bound) if worst else None,
             compared=score.compared,
             out_of_bounds=score.out_of_bounds,
             drift=score.drift.value,
             quantization_loss=score.quantization.value,
             implementation_error=score.implementation.value,
-            token=origin and origin.token,
+            token=origin.token if origin else None,
             slice=slice_index,
             pc=pc,
-            kernel=code and code.kernel,
-            file=code and code.file,
-            line=code and code.line,
+            kernel=code.kernel if code else None,
+            file=code.file if code else None,
+            line=code.line if code else None,
             divergence=score.finding and self._with_source(replace(score.finding, op=name, layer=layer)),
         )
 
     def _with_source(self, finding: Finding) -> Finding:
-        if finding.slice is None or (pc := finding.pc) is None:
+        if (index := finding.slice) is None or (pc := finding.pc) is None:
             return finding
-        for segment in self._program.slices[finding.slice].segments:
+        for segment in self._program.slices[index].segments:
             if segment.address <= pc < segment.end:
                 word = int.from_bytes(segment.data[pc - segment.address :][:4], "little")
                 finding = replace(finding, instruction=" ".join(disassemble(word, pc).split()))
-        code = self._program.locate(finding.slice, pc)
+        code = self._program.locate(index, pc)
         return replace(finding, kernel=code.kernel, file=code.file, line=code.line) if code else finding
 
 

@@ -84,17 +84,23 @@ class Worst:
 
 @dataclass
 class Distance:
-    """A relative L2 distance that grows as rows come in."""
+    """The mean, over the rows so far, of each one's relative L2 distance from its reference.
 
-    difference: float = 0.0
-    reference: float = 0.0
+    Each token counts alike, so one with huge activations, as a model's first often has, hides no other.
+    """
+
+    total: float = 0.0
+    rows: int = 0
 
     def add(self, values: torch.Tensor, reference: torch.Tensor) -> None:
-        self.difference += float(torch.dist(values, reference)) ** 2
-        self.reference += float(torch.linalg.vector_norm(reference)) ** 2
+        differences, sizes = (
+            torch.linalg.vector_norm(each, dim=1) for each in (values - reference, reference)
+        )
+        shares = (differences / sizes)[sizes != 0]
+        self.total += float(shares.sum())
+        self.rows += len(shares)
 
     @property
     def value(self) -> float | None:
         """None with nothing to compare, or with values that are not finite."""
-        ratio = self.difference / self.reference if self.reference else math.nan
-        return math.sqrt(ratio) if math.isfinite(ratio) else None
+        return self.total / self.rows if self.rows and math.isfinite(self.total) else None

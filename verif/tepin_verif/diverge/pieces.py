@@ -13,7 +13,12 @@ from tepin_spec.machine import Machine
 from tepin_spec.program import Program, TensorInfo
 
 _BITS = {"fp32": 32, "u32": 32, "bf16": 16, "e4m3": 8, "e5m2": 8, "e2m1": 4}
-_CODE_TYPES = {32: np.dtype("<u4"), 16: np.dtype("<u2"), 8: np.dtype("u1"), 4: np.dtype("u1")}
+_CODE_TYPES: dict[int, np.dtype] = {
+    32: np.dtype("<u4"),
+    16: np.dtype("<u2"),
+    8: np.dtype("u1"),
+    4: np.dtype("u1"),
+}
 
 
 def _element_values(bits: int, fraction_bits: int, bias: int, not_numbers: Sequence[float]) -> np.ndarray:

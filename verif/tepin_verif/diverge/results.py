@@ -11,8 +11,8 @@ class OperationResult:
 
     `error` and `bound` are of the element that is worst against its bound, over its row's RMS; `token` to
     `line` say where that element came from. An `exact` operation has the bound 0. The three distances are
-    relative L2 between free runs, so they accumulate, and they judge nothing. None is a figure that does not
-    apply or is not finite.
+    each token's relative L2 between free runs, averaged: they accumulate, and judge nothing. None is a
+    figure that does not apply or is not finite.
     """
 
     op: str

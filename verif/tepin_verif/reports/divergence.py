@@ -49,7 +49,7 @@ def _shade(value: float | None, top: float) -> float:
 
 @dataclass(frozen=True)
 class Cell:
-    """`number` is the operation's place in the report. `shades` are for its isolated error and `DISTANCES`."""
+    """`number` is the operation's place in the report. `shades` are of its `share` and `DISTANCES`."""
 
     number: int
     result: Record
