@@ -16,6 +16,21 @@ OTHER_CHIPS = {
     "odd": replace(TINY, groups=2, slices_per_group=3, e5m2=True, issue_window=1, prefetch=False),
     "spare": replace(TINY, slices_per_group=1, spare_tensor_units=1, hbm_bytes_per_cycle=100, hbm_mib=4096),
 }
+# One-slice chips, by their window, tensor units, spare units, KiB of L1 and prefetch.
+SWEEP = [
+    (5, 2, 1, 8, True),
+    *(
+        pytest.param(*chip, marks=pytest.mark.regress)
+        for chip in (
+            (1, 2, 0, 16, False),
+            (2, 1, 1, 32, True),
+            (5, 3, 0, 64, False),
+            (16, 1, 0, 8, False),
+            (16, 3, 1, 16, True),
+            (64, 2, 1, 64, True),
+        )
+    ),
+]
 
 
 def assert_passed(result):
@@ -54,6 +69,21 @@ def test_the_bench_passes_on_other_chips(bench, chip, tmp_path):
     assert_passed(run_bench(bench, OTHER_CHIPS[chip], seed=2, out_dir=tmp_path))
 
 
+@pytest.mark.parametrize(("window", "units", "spares", "l1_kib", "prefetch"), SWEEP)
+def test_overlaps_leave_fsims_memory_on_every_chip(window, units, spares, l1_kib, prefetch, tmp_path):
+    config = replace(
+        TINY,
+        slices_per_group=1,
+        issue_window=window,
+        tensor_units=units,
+        spare_tensor_units=spares,
+        l1_kib=l1_kib,
+        prefetch=prefetch,
+    )
+    result = run_bench("top", config, seed=window, test="Overlaps", out_dir=tmp_path)
+    assert [(test.message, test.repeat) for test in result.failures] == []
+
+
 @pytest.mark.parametrize(
     ("bench", "test", "pin", "message"),
     [
@@ -74,6 +104,7 @@ def test_the_bench_passes_on_other_chips(bench, chip, tmp_path):
         ("network", "Collectives", "down1_data", "the reference gives"),
         ("slice", "Scalar", "hbm0_wdata", "the reference has"),
         ("slice", "Traps", "status_cause", "the state, cause and pc"),
+        ("top", "Overlaps", "slice0_hbm0_wdata", "overlapping pairs with FUSE 0x0: on slice 0, byte"),
         ("top", "Restart", "slice1_hbm0_wdata", "on slice 1, byte"),
     ],
 )

@@ -1,11 +1,12 @@
 """The stimulus is legal on every chip, and reaches what it claims to."""
 
+from collections import Counter
 from dataclasses import replace
 from random import Random
 
 import pytest
 
-from tepin_refmodel import checks
+from tepin_refmodel import checks, tensor, vector
 from tepin_refmodel.command import Command
 from tepin_refmodel.core import Issue
 from tepin_spec.config import PRESETS
@@ -13,11 +14,12 @@ from tepin_spec.isa import SCALAR_INSTRUCTIONS, TensorOp, Unit, VectorOp, decode
 from tepin_spec.machine import Cause
 from tepin_verif.benches.kit.memory import SparseMemory, first_difference
 from tepin_verif.benches.kit.prediction import predict
-from tepin_verif.benches.stimulus import programs
+from tepin_verif.benches.stimulus import overlaps, programs
 from tepin_verif.benches.stimulus.assembly import random_base
-from tepin_verif.benches.stimulus.placement import Pool
+from tepin_verif.benches.stimulus.placement import Arena, Pool, filled
 from tepin_verif.benches.stimulus.scalar import corner_program, scalar_program
 from tepin_verif.benches.stimulus.traps import TrapPrograms
+from tepin_verif.benches.stimulus.values import Flavour
 
 TINY = PRESETS["tiny"]
 CHIPS = {
@@ -57,6 +59,7 @@ def test_programs_halt_and_write_only_in_their_extent(config):
         programs.tile_program(random, config, base, 40, programs.random_headers(random, config, 8)),
         programs.collective_program(random, 0x1000, programs.every_collective(random, config, 3)),
         programs.large_program(random, config),
+        overlaps.overlap_program(random, config, 40, programs.moving_headers(random, config, 6)),
         programs.fresh_state_program(config),
     ):
         prediction = run(config, program)
@@ -94,6 +97,41 @@ def test_a_tile_program_is_dense_in_each_hazard():
             for at, step in enumerate(tiles)
         )
         assert hazards > len(tiles) // 4
+
+
+def test_pairs_meet_by_one_byte_in_each_hazard_and_with_each_kind_of_stride():
+    seen = Counter()
+    for older, younger in overlaps.pairs(Arena(Random(6), 0), TINY, 1500):
+        assert older.op.is_defined() and younger.op.is_defined()
+        first, second = older.region, younger.region
+        interleaved = first.starts[0] < second.starts[-1] and second.starts[0] < first.starts[-1]
+        if interleaved and min(first.rows, second.rows) > 1:
+            shared = set(first) & set(second)
+            by_a_byte = shared and not any(byte + 1 in shared for byte in shared)
+            overlap = "a byte" if by_a_byte else "more" if shared else "none"
+            seen[
+                older.slot == "d", younger.slot == "d", overlap, min(2, abs(first.stride - second.stride))
+            ] += 1
+    for hazard in ((True, False), (False, True), (True, True)):
+        assert all(seen[*hazard, overlap, gap] for overlap in ("none", "a byte", "more") for gap in (0, 1, 2))
+
+
+def test_overtaking_changes_the_memory_of_most_pairs_with_a_hazard():
+    random, changed = Random(7), []
+    for pair in overlaps.pairs(Arena(random, 0), TINY, 150):
+        ops, ours = [side.op for side in pair], SparseMemory()
+        for op in reversed(ops):
+            ours.load(filled(random, op, Flavour.ORDINARY).image)
+        theirs = ours.copy()
+        for memory, order in ((ours, ops), (theirs, ops[::-1])):
+            for op in order:
+                unit = tensor if op.unit == Unit.TENSOR else vector
+                unit.execute(memory, Command.from_fields(op.unit, op.command(random)))
+        if ops[0].conflicts_with(ops[1]):
+            changed.append(ours.pages != theirs.pages)
+        else:
+            assert ours.pages == theirs.pages
+    assert len(changed) > 75 and sum(changed) > 0.7 * len(changed)
 
 
 def test_a_difference_across_pages_is_located():

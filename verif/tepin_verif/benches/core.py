@@ -9,7 +9,8 @@ from .kit import base
 from .kit.control import ProgramDriver, ProgramTest
 from .kit.issue import CoreMonitor, CoreRig, CoreScoreboard
 from .stimulus.assembly import Program
-from .stimulus.programs import fresh_state_program
+from .stimulus.overlaps import overlap_program
+from .stimulus.programs import fresh_state_program, moving_headers
 from .stimulus.scalar import corner_program, scalar_program
 from .stimulus.traps import TrapPrograms
 
@@ -43,6 +44,15 @@ class Hazards(CoreTest):
         for _ in range(3):
             yield self.tiles(self.place(), 70)
         yield fresh_state_program(self.config)
+
+
+@pyuvm.test()
+class Columns(CoreTest):
+    """Strided operands that overlap by a byte or just miss, with equal and unequal strides (TILE-8)."""
+
+    def stimulus(self) -> Iterator[Program]:
+        for _ in range(3):
+            yield overlap_program(self.random, self.config, 40, moving_headers(self.random, self.config, 6))
 
 
 @pyuvm.test()

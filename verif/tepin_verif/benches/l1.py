@@ -123,6 +123,30 @@ class WholeLineWrites(CacheTest):
 
 
 @pyuvm.test()
+class PartialWrites(CacheTest):
+    """Pieces of cold lines keep the bytes around them, through evictions, reads and flushes (MEM-11)."""
+
+    def stimulus(self) -> Iterator[Transaction]:
+        writers = [name for name, client in self.rig.clients.items() if client.writes]
+        for lines in (self.lines(30), self.rivals(15)):
+            for readers in ((), ("tensor0_read", "load")):
+                for line in self.random.choices(lines, k=50):
+                    yield from self._pieces(self.random.choice(writers), line)
+                    if readers and self.random.random() < 0.5:
+                        yield self.request(
+                            self.random.choice(readers), self.random.choice((line, *lines[:3]))
+                        )
+                yield Flush()
+
+    def _pieces(self, port: str, line: int) -> Iterator[Request]:
+        """Some or all of a line, in any order."""
+        size = min(self.rig.clients[port].width, self.random.choice((4, 16, 32)))
+        offsets = range(0, LINE_BYTES, size)
+        for offset in self.random.sample(offsets, min(len(offsets), self.random.randint(1, 4))):
+            yield Request(port, line * LINE_BYTES + offset, size, self.random.randbytes(size))
+
+
+@pyuvm.test()
 class FillsInFlight(CacheTest):
     """With HBM silent, one port or prefetches alone get `lines_in_flight` fills started (MEM-6, PORT-4)."""
 
@@ -208,21 +232,14 @@ class Rates(CacheTest):
 
 @pyuvm.test()
 class BusErrors(CacheTest):
-    """A failed fill fails each access that needs the line, and no other (MEM-7)."""
+    """A failed fill fails each access that needs its bytes, and none on other lines (MEM-7, MEM-11)."""
 
     def stimulus(self) -> Iterator[Transaction]:
         for lines in (self.lines(12), self.rivals(12)):
             bad = self.rig.hbm.bad_reads = set(self.random.sample(lines, 3))
-            for item in self.traffic(250, lines):
-                # After a write of a whole bad line, a read fails or not as eviction decides.
-                if not (
-                    isinstance(item, Request)
-                    and item.data
-                    and item.size == LINE_BYTES
-                    and item.address / LINE_BYTES in bad
-                ):
-                    yield item
-            yield Flush()
+            # Short bursts, since a line that has been written all over need not fail again.
+            for _ in range(5):
+                yield from (*self.traffic(50, lines), Flush())
             bad.clear()
             yield from self.traffic(60, lines)
             yield Flush()

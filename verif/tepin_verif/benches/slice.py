@@ -52,7 +52,7 @@ class SliceScoreboard(EndingScoreboard):
                 self.fail(f"{name}: {seen}")
             self.compared += 1
             return
-        self.check_ending(seen)
+        self.check_ending(seen, late_pc=self.rig.prediction.program.late_pc)
         if seen.status["state"] == State.HALTED:
             self.expect(f"{name}: unfinished collectives at the halt (NET-5)", len(self.rig.link.script), 0)
             self.expect(

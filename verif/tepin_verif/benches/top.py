@@ -14,10 +14,12 @@ from tepin_spec.machine import Cause, RunResult, State
 from .kit.chip import ChipTest, Run
 from .stimulus.assembly import Assembly, Program, random_base
 from .stimulus.operations import collective_header
+from .stimulus.overlaps import overlap_program
 from .stimulus.programs import (
     collective_program,
     every_collective,
     fresh_state_program,
+    moving_headers,
     random_headers,
     tile_program,
 )
@@ -36,9 +38,10 @@ class TopTest(ChipTest):
             for address, data in program.image:
                 self.rig.write(index, address, data)
         bus_traps = [
-            (index, program.trap, program.trap_pc)
+            (index, program.trap, pc)
             for index, program in enumerate(programs)
             if program.trap in (Cause.BUS_ERROR, Cause.WRITEBACK_ERROR)
+            for pc in (program.trap_pc, program.late_pc or program.trap_pc)
         ]
         first, extents = programs[0], [program.extent for program in programs]
         return await self.run(
@@ -78,6 +81,35 @@ class TilePrograms(TopTest):
                 tile_program(random, config, place, 30, headers) for _ in range(config.slices_per_group)
             )
         await self.scenario(programs)
+
+
+@pyuvm.test()
+class Overlaps(TopTest):
+    """Programs dense in hazards, with each tensor unit fused off in turn and random masks (MEM-3, HOST-7)."""
+
+    async def main(self) -> None:
+        random, config, masks = self.random, self.config, self._masks()
+        # Each slice has fuses of its own, so one round tries a mask on each.
+        rounds = -(-len(masks) // config.slices)
+        length = max(8, 60 // (rounds * min(config.slices, 4)))
+        for first in range(0, len(masks), config.slices):
+            own = [masks[(first + index) % len(masks)] for index in self.slices]
+            for index, mask in enumerate(own):
+                await self.rig.chip.set(slice_address(index, SliceRegister.FUSE), mask)
+                self.check("FUSE (HOST-7)", await self.rig.chip.get_slice(index, SliceRegister.FUSE), mask)
+            fuses = f"with FUSE {', '.join(f'{mask:#x}' for mask in dict.fromkeys(own))}"
+            headers = moving_headers(random, config, length // 6)
+            programs = [overlap_program(random, config, length, headers) for _ in self.slices]
+            await self.scenario(programs, f"overlapping pairs {fuses}")
+            programs = [tile_program(random, config, _PLACE, length, headers) for _ in self.slices]
+            await self.scenario(programs, f"a random tile program {fuses}")
+
+    def _masks(self) -> list[int]:
+        units = self.config.built_tensor_units
+        every = (1 << units) - 1
+        singles = [1 << unit for unit in range(units)]
+        drawn = [every ^ self.random.choice(singles), *(self.random.randrange(every) for _ in range(2))]
+        return [mask for mask in dict.fromkeys((0, *singles, *drawn)) if mask != every]
 
 
 @pyuvm.test()

@@ -30,6 +30,10 @@ class Request:
     racing: list["Request"] = field(default_factory=list)
     """The writes that were in flight at some time during a read (PORT-6)."""
 
+    @property
+    def span(self) -> range:
+        return range(self.address, self.address + self.size)
+
     def overlaps(self, other: "Request") -> bool:
         return self.address < other.address + other.size and other.address < self.address + self.size
 
@@ -82,6 +86,8 @@ class CacheRig:
         self.backlog = _BACKLOG
         """How many requests the driver lets wait for one port to take them."""
         self.lines = config.l1_kib * 1024 // LINE_BYTES
+        self.named: set[int] = set()
+        """The lines of the requests and prefetches since the last flush."""
 
     def unanswered(self) -> list[Request]:
         return [request for client in self.clients.values() for request in client.requests]
@@ -95,6 +101,7 @@ class CacheDriver(base.Driver):
         match transaction:
             case Prefetch(address, stream):
                 await self._until(lambda: rig.prefetch.backlog < rig.backlog, "prefetch to be taken")
+                rig.named.add(address // LINE_BYTES)
                 rig.prefetch.send({"address": address, "stream": stream})
             case Flush():
                 await self.drain()
@@ -124,6 +131,7 @@ class CacheDriver(base.Driver):
         noise = self.context.wires.random.randbytes(client.width - request.size)
         data = int.from_bytes((request.data or b"") + noise, "little")
         client.requests.append(request)
+        self.rig.named.update(lines_of(request.address, request.size))
         client.request.send(
             {"address": request.address, "size": request.size, "stream": request.stream, "data": data}
         )
@@ -179,7 +187,16 @@ class CacheScoreboard(base.Scoreboard):
         self._in_flight: list[Request] = []
         self._spoiled: set[int] = set()
         """Lines that a failed write touched. Their contents are undefined (TRAP-3)."""
+        self._written: set[int] = set()
+        """The bytes of the writes since the last flush, which the L1 may know without HBM (MEM-11)."""
         self._write_back_fails = False
+        if not self.context.config.prefetch:
+            for port in self.rig.hbm.ports:
+                port.reads.listeners.append(self._check_named)
+
+    def _check_named(self, fields: Fields) -> None:
+        if fields["addr"] // LINE_BYTES not in self.rig.named:
+            self.fail(f"nobody asked for the line at {fields['addr']:#x}, and prefetch is false (MEM-11)")
 
     def write(self, seen: Request | Response | Flush) -> None:
         if isinstance(seen, Request):
@@ -199,14 +216,15 @@ class CacheScoreboard(base.Scoreboard):
         else:
             for other in rivals:
                 other.racing.append(request)
+            self._written.update(request.span)
         self._in_flight.append(request)
 
     def _answered(self, request: Request, fields: Fields) -> None:
         self._in_flight.remove(request)
         hbm, lines = self.rig.hbm, lines_of(request.address, request.size)
-        whole_line = request.data is not None and request.size == LINE_BYTES and len(lines) == 1
-        fails = not whole_line and not hbm.bad_reads.isdisjoint(lines)
-        self.expect(f"the error flag (MEM-7) of {request}", fields["error"], int(fails))
+        fails, required = bool(fields["error"]), self._must_fail(request)
+        if required is not None and fails != required:
+            self.expect(f"the error flag (MEM-7) of {request}", fails, required)
         if request.data is None:
             if not fails and self._spoiled.isdisjoint(lines):
                 self._check_read(request, fields["data"])
@@ -217,6 +235,15 @@ class CacheScoreboard(base.Scoreboard):
             if lost := hbm.bad_writes.intersection(lines):
                 self._write_back_fails = True
                 self._spoiled |= lost
+
+    def _must_fail(self, request: Request) -> bool | None:
+        """None where either answer is right: the access is to a bad line, but needs no byte from HBM."""
+        bad = self.rig.hbm.bad_reads.intersection(lines_of(request.address, request.size))
+        whole_line = request.size == LINE_BYTES and request.address % LINE_BYTES == 0
+        if not bad or (request.data is not None and whole_line):
+            return False
+        needed = (byte for byte in request.span if byte // LINE_BYTES in bad)
+        return None if self._written.issuperset(needed) else True
 
     def _check_read(self, request: Request, data: int) -> None:
         if data >> 8 * request.size:
@@ -243,6 +270,8 @@ class CacheScoreboard(base.Scoreboard):
         for line in self._spoiled:
             rig.reference.write(line * LINE_BYTES, rig.memory.read(line * LINE_BYTES, LINE_BYTES))
         self._spoiled.clear()
+        self._written.clear()
+        rig.named.clear()
         pages = touched_pages(rig.memory, rig.reference)
         if difference := first_difference(rig.memory.read, rig.reference.read, pages):
             self.fail(f"HBM after a flush (MEM-5): {difference}")

@@ -100,7 +100,8 @@ class StatusMonitor(base.Monitor):
 class EndingScoreboard(base.Scoreboard):
     rig: ControlRig
 
-    def check_ending(self, ending: Ending) -> None:
+    def check_ending(self, ending: Ending, *, late_pc: int | None = None) -> None:
+        """`late_pc` is another PC that the trap may have."""
         rig, status, prediction = self.rig, ending.status, self.rig.prediction
         name = prediction.program.name
         self.expect(f"{name}: the activity at the end (HOST-6)", status["activity"], Activity.IDLE)
@@ -111,7 +112,8 @@ class EndingScoreboard(base.Scoreboard):
             self.expect(f"{name}: the cause once stopped", status["cause"], Cause.NONE)
             return
         # MEM-8 fixes no PC.
-        pc = status["pc"] if prediction.cause == Cause.WRITEBACK_ERROR else prediction.last.event.pc
+        free = prediction.cause == Cause.WRITEBACK_ERROR or status["pc"] == late_pc
+        pc = status["pc"] if free else prediction.last.event.pc
         state = State.TRAPPED if prediction.cause else State.HALTED
         self.expect(
             f"{name}: the state, cause and pc",

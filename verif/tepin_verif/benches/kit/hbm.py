@@ -40,7 +40,7 @@ class Hbm:
         self._latency = (0, 0)
         self._due: list[tuple[int, int, bool, Callable[[], None]]] = []
         self._order = count()
-        self._ports = [_Port(self, f"{prefix}{index}") for index in range(config.hbm_ports)]
+        self.ports = [_Port(self, f"{prefix}{index}") for index in range(config.hbm_ports)]
         wires.hooks.append(self._tick)
         wires.reset_hooks.append(self._reset)
 
@@ -53,7 +53,7 @@ class Hbm:
         self._due.clear()
         self.open_reads = 0
         self.open_writes.clear()
-        for port in self._ports:
+        for port in self.ports:
             port.reset()
 
     def _tick(self) -> None:
@@ -63,9 +63,9 @@ class Hbm:
             self._latency = wires.random.choice(
                 ((0, 0), (0, 6), (0, 6), (0, 30), (usual, usual), (0, 2 * usual))
             )
-            for port in self._ports:
+            for port in self.ports:
                 port.change_weather()
-        for port in self._ports:
+        for port in self.ports:
             port.tick()
         while due and due[0][0] <= wires.cycle and not (self.hold and due[0][2]):
             heapq.heappop(due)[3]()
@@ -87,7 +87,7 @@ class _Port:
         self._last_due: dict[tuple[bool, int], int] = {}
         self._acknowledging: deque[int] = deque()
         self._misread = int(wires.corrupt == f"{name}_wdata")
-        wires.monitor(f"{name}_ar", partial(self._check_address, "read"))
+        self.reads = wires.monitor(f"{name}_ar", partial(self._check_address, "read"))
         wires.monitor(f"{name}_aw", partial(self._check_address, "write"))
         wires.monitor(f"{name}_w")
         wires.monitor(f"{name}_b", lambda _: hbm.open_writes.remove(self._acknowledging.popleft()))

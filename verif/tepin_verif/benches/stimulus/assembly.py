@@ -22,9 +22,10 @@ T0, T1 = 5, 6
 class Program:
     """One run of one slice, and how its surroundings misbehave.
 
-    `trap` is the cause that the program was written to end with. `extent` holds runs of (address, size) that
-    cover every byte it may write. Reads of the lines `bad_reads` and write-backs of `bad_writes` fail, the
-    collective numbered `mismatch` meets another, and `control_stop` rises after `stop_after` cycles.
+    `trap` is the cause that the program was written to end with, at `trap_pc` or, if the L1 answers a partial
+    write early (MEM-11), at `late_pc`. `extent` holds runs of (address, size) that cover every byte it may
+    write. Reads of the lines `bad_reads` and write-backs of `bad_writes` fail, the collective numbered
+    `mismatch` meets another, and `control_stop` rises after `stop_after` cycles.
     """
 
     name: str
@@ -34,6 +35,7 @@ class Program:
     extent: list[tuple[int, int]] = field(default_factory=list)
     trap: Cause = Cause.NONE
     trap_pc: int | None = None
+    late_pc: int | None = None
     bad_reads: frozenset[int] = frozenset()
     bad_writes: frozenset[int] = frozenset()
     mismatch: int | None = None

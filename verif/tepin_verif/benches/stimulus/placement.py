@@ -52,7 +52,7 @@ class Arena:
         return cls(random, start, aligned=aligned)
 
     def place(self, kind: Format | None, rows: int, size: int, *, source: bool) -> tuple[int, int]:
-        random, step = self.random, _alignment(kind)
+        random, step = self.random, alignment(kind)
         address, stride = self.next, _whole_lines(size)
         if not self.aligned and random.random() < 0.75:
             address += random.randrange(0, LINE_BYTES, step)
@@ -77,7 +77,7 @@ class Pool:
         self.end = start + len(self.KINDS) * self.ZONE_BYTES
 
     def place(self, kind: Format | None, rows: int, size: int, *, source: bool) -> tuple[int, int]:
-        step = _alignment(kind)
+        step = alignment(kind)
         stride = size + self.random.choice((0, 0, step, size))
         span = max(rows - 1, 0) * stride + size
         room = max(0, (self.ZONE_BYTES if kind is not None else LINE_BYTES) - span)
@@ -151,7 +151,7 @@ def _lay_out(region: Region, rows: list[bytes]) -> Image:
     return list(zip(region.starts, rows, strict=False))
 
 
-def _alignment(kind: Format | None) -> int:
+def alignment(kind: Format | None) -> int:
     return 1 if kind is None else max(1, BITS[kind] // 8)
 
 

@@ -35,6 +35,16 @@ def random_headers(
     ]
 
 
+def moving_headers(random: Random, config: ChipConfig, count: int) -> list[TileOp]:
+    """Small collectives of the whole chip, each of which reads and writes something."""
+    ops = random.choices([op for op in COLLECTIVES if op is not Collective.BARRIER], k=count)
+    widest = min(6, 1 + 64 // config.slices)
+    return [
+        collective_header(random, config, op, Scope.CHIP, random.randint(1, 3), random.randint(1, widest))
+        for op in ops
+    ]
+
+
 def random_op(pool: Pool, config: ChipConfig) -> TileOp:
     """A small tensor or vector instruction that keeps TILE-6. A few are empty."""
     random = pool.random
@@ -58,7 +68,7 @@ def tile_program(
     code = Assembly(base)
     pool = Pool(random, code.data)
     code.image += pool.image()
-    code.li(_LOG, code.data + 0x7800)
+    start_log(code)
     places = set(random.sample(range(length + len(headers)), len(headers)))
     collectives = iter(headers)
     for step in range(length + len(headers)):
@@ -68,7 +78,7 @@ def tile_program(
         if draw < 0.15 and step not in places:
             code.words.append(code.words[-1])
         elif draw < 0.5 and (touched := random.choice((op.reads, op.writes))):
-            _scalar_access(random, code, touched, step)
+            scalar_access(random, code, touched, step)
         elif draw < 0.6:
             _prefetch(random, config, code)
     return code.finish("a random tile program")
@@ -157,7 +167,12 @@ def _defined_collective(pool: Pool, header: TileOp) -> TileOp:
     return replace(op, slots={**op.slots, "a": Operand(pool.zones[Format.F32] - 0x100, 0)})
 
 
-def _scalar_access(random: Random, code: Assembly, touched: frozenset[int], step: int) -> None:
+def start_log(code: Assembly) -> None:
+    """Points a register at the memory where `scalar_access` keeps what it loads."""
+    code.li(_LOG, code.data + 0x7800)
+
+
+def scalar_access(random: Random, code: Assembly, touched: frozenset[int], step: int) -> None:
     """At the first or last byte of a region, at one inside it, or just outside."""
     ordered = sorted(touched)
     byte = random.choice((ordered[0], ordered[-1], random.choice(ordered), ordered[-1] + 1))

@@ -47,14 +47,15 @@ class TrapPrograms:
         while code.pc % LINE_BYTES:
             code.emit("addi")
         yield self._failing(code, "a fetch", code.pc, code.pc)
-        for name in ("lw", "sh"):
+        for name, failing in (("lw", self._failing), ("sh", self._failing_write)):
             code, arena = self._start()
             code.emit(name, rs1=code.li(T0, arena.next))
-            yield self._failing(code, name, code.pc - 4, arena.next)
+            yield failing(code, name, code.pc - 4, arena.next)
         for make, slot in ((self._product, "b"), (self._sum, "a"), (self._sum, "d"), (self._reduce, "a")):
             code, arena = self._start()
             pc = code.tile(op := make(arena))
-            yield self._failing(code, f"slot {slot} of {op.name}", pc, op.slots[slot].address)
+            failing = self._failing_write if slot == "d" else self._failing
+            yield failing(code, f"slot {slot} of {op.name}", pc, op.slots[slot].address)
         # The younger faults are found first, and the oldest must be reported.
         code, arena = self._start()
         pc, younger = code.tile(older := self._product(arena)), self._sum(arena)
@@ -238,6 +239,12 @@ class TrapPrograms:
     def _failing(self, code: Assembly, name: str, pc: int, *addresses: int) -> Program:
         program = self._end(code, f"a bus error on {name}", Cause.BUS_ERROR, pc)
         return replace(program, bad_reads=frozenset(address // LINE_BYTES for address in addresses))
+
+    def _failing_write(self, code: Assembly, name: str, pc: int, address: int) -> Program:
+        """The write covers the start of a bad line, and a load then needs its end (MEM-11)."""
+        code.emit("lw", rd=T1, rs1=code.li(T0, address), imm=LINE_BYTES - 4)
+        load = code.pc - 4
+        return replace(self._failing(code, name, pc, address), late_pc=load)
 
     def _end(self, code: Assembly, name: str, cause: Cause, pc: int | None) -> Program:
         code.emit("sw", rs1=code.li(T0, code.data), rs2=T0)
