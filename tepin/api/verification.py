@@ -16,6 +16,7 @@ from tepin_verif.comparisons.verdict import Verdict, verdict_of
 from tepin_verif.host import model_of
 from tepin_verif.progress import Progress, silent
 from tepin_verif.reports import write_report
+from tepin_verif.reports.profile import roofline
 
 from .arguments import (
     DEFAULT_CONFIG,
@@ -109,7 +110,7 @@ def verify(
             tokens=new,
             text=workload.tokenizer.decode(new, after=ids),
         )
-    write_report("verify", asdict(result), folder)
+    write_report("verify", asdict(result), folder, roofline=roofline)
     return result
 
 

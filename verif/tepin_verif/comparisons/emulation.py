@@ -1,7 +1,7 @@
 """`emulation`: the compiled model on the RTL against fsim in rtl mode, bit for bit."""
 
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from itertools import zip_longest
 
 import numpy as np
@@ -13,15 +13,25 @@ from ..backends import open_backend
 from ..dumps import compare_memory
 from ..host import Host, Output
 from ..progress import Progress
+from ..reports.profile import ceilings, summarise
 from .result import Comparison, judged
 
 
 def compare_emulation(program: Program, prompt: Sequence[int], count: int, progress: Progress) -> Comparison:
+    """Its details hold each step's profile, and the chip's ceilings."""
+    from ..trace import open_traced  # it loads fsim, which `import tepin` should not
+
+    config = program.config
     with (
-        open_backend("fsim-rtl", program.config, program) as fsim,
-        open_backend("rtl", program.config, program, progress=progress) as rtl,
+        open_backend("fsim-rtl", config, program) as fsim,
+        open_traced(config, program, progress=progress) as rtl,
     ):
-        return compare_generation(rtl, fsim, program, prompt, count, progress)
+        result = compare_generation(rtl, fsim, program, prompt, count, progress)
+    steps = [
+        {**step, "profile": summarise(profile, config.slices)}
+        for step, profile in zip(result.details["steps"], rtl.profiles, strict=True)
+    ]
+    return replace(result, details={**result.details, "steps": steps, "ceilings": ceilings(config)})
 
 
 def compare_generation(
