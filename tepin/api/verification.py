@@ -69,7 +69,8 @@ def verify(
 ) -> Verification:
     """Runs the comparisons named in `only`, and writes `report.json` and `report.html` into `out`.
 
-    The input is what `emulation` continues. The comparisons with Hugging Face use a text of their own.
+    `emulation` continues the input. The comparisons with Hugging Face replay each operation on it, and
+    measure KL on a text of their own.
     """
     folder, chip = output_folder(out), load_config(config)
     if not only or any(name not in COMPARISONS for name in only):
@@ -85,7 +86,7 @@ def verify(
         workload = Workload(model, chip, precision, max_context, progress)
         ids = workload.admit(input_or_default(workload, prompt, tokens, chat), max_new_tokens)
         if set(only) & set(_TOLERANCE):
-            jobs |= _tolerance_jobs(workload, golden_device)
+            jobs |= _tolerance_jobs(workload, golden_device, ids, max_new_tokens)
         jobs["emulation"] = partial(compare_emulation, workload.program, ids, max_new_tokens)
 
     # The RTL takes one core, as the benches do, so it runs beside them; fsim and the golden take every core.
@@ -124,7 +125,7 @@ def input_or_default(
     return Input(None, [token % workload.vocab_size for token in range(1, 6)], chat)
 
 
-def _tolerance_jobs(workload: Workload, device: str) -> dict[str, Job]:
+def _tolerance_jobs(workload: Workload, device: str, ids: Sequence[int], count: int) -> dict[str, Job]:
     from tepin_compiler import local_folder
     from tepin_verif.comparisons.tolerance import Gate
 
@@ -133,7 +134,7 @@ def _tolerance_jobs(workload: Workload, device: str) -> dict[str, Job]:
             f"{Path(workload.source).name} is a compiled program, and the golden needs the checkpoint. "
             "Give that, or choose --only ip,top,emulation."
         )
-    gate = Gate(local_folder(workload.source), device)
+    gate = Gate(local_folder(workload.source), device, ids, count)
     if workload.context < len(gate.tokens):
         raise InputError(f"the golden comparisons score {len(gate.tokens):,} tokens. Raise --max-context.")
     return {backend: partial(gate.compare, workload.program, backend) for backend in _TOLERANCE}

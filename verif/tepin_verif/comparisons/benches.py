@@ -10,15 +10,26 @@ from ..benches import BenchResult, run_bench
 from ..progress import Progress
 from .result import Comparison, judged
 
+# The top bench's model must pass the gate on fsim before the RTL runs it, so this failure is not the RTL's.
+_MISSED_THE_GATE = "KL to the golden"
+
 
 def compare_ips(config: ChipConfig, seed: int, out_dir: Path, progress: Progress) -> Comparison:
     names = [ip for ip in IPS if ip != "top"]
-    results = [run_bench(name, config, seed=seed, out_dir=out_dir, progress=progress) for name in names]
-    return _judge("ip", results, f"on {len(names)} IPs")
+    return judge_ips(
+        [run_bench(name, config, seed=seed, out_dir=out_dir, progress=progress) for name in names]
+    )
 
 
 def compare_top(config: ChipConfig, seed: int, out_dir: Path, progress: Progress) -> Comparison:
-    result = run_bench("top", config, seed=seed, out_dir=out_dir, progress=progress)
+    return judge_top(run_bench("top", config, seed=seed, out_dir=out_dir, progress=progress))
+
+
+def judge_ips(results: Sequence[BenchResult]) -> Comparison:
+    return _judge("ip", results, f"on {len(results)} IPs")
+
+
+def judge_top(result: BenchResult) -> Comparison:
     return _judge("top", [result], "of scenario programs and a small model")
 
 
@@ -33,6 +44,7 @@ def _judge(name: str, results: Sequence[BenchResult], subject: str) -> Compariso
         result.bench: {
             "tests": len(result.tests),
             "failed": len(result.failures),
+            "missed_gate": sum(_MISSED_THE_GATE in test.message for test in result.failures),
             "compared": result.compared,
         }
         for result in results

@@ -18,7 +18,7 @@ COMPARISONS = {
 
 @dataclass(frozen=True, kw_only=True)
 class Comparison:
-    """It passes when `value` is at most `bound`. `value` is None if it did not run or gave no number.
+    """It passes with no `problems` and a `value` of at most `bound`. `value` is None if there is no number.
 
     `summary` says what was compared, `problems` what went wrong, and `details` holds the figures behind them.
     """
