@@ -23,6 +23,7 @@ Bytes hbm(SPACE), truth(SPACE);
 // The unanswered reads of each byte, or minus its unanswered writes; and the port of those writes.
 std::vector<int16_t> users(SPACE);
 Bytes writer(SPACE);
+Bytes written(SPACE);  // Since the last flush.
 
 long option(const char* key, long otherwise) { return options.count(key) ? options[key] : otherwise; }
 bool chance(long percent) { return long(rng() % 100) < percent; }
@@ -45,7 +46,7 @@ struct Traffic {
 struct Request {
     uint32_t address, size;
     Bytes data;
-    bool error;
+    bool may_fail, must_fail;  // MEM-7, MEM-11: a failed fill spares only written bytes.
 };
 
 struct Port {
@@ -73,16 +74,18 @@ struct Port {
             if (chance(60)) next.size = 1 + rng() % width;
         }
         uint32_t end = next.address + next.size;
-        next.error = traffic.is_bad(next.address & -LINE) || traffic.is_bad((end - 1) & -LINE);
-        bool is_whole = next.size == LINE && next.address % LINE == 0;
-        if (write && next.error && (is_whole || next.address / LINE != (end - 1) / LINE)) return;
+        for (uint32_t at = next.address; at < end && !write; at++) {
+            next.may_fail |= traffic.is_bad(at);
+            next.must_fail |= traffic.is_bad(at) && !written[at];
+        }
         for (uint32_t at = next.address; at < end; at++)
             if (write ? users[at] > 0 || (users[at] < 0 && writer[at] != id) : users[at] < 0) return;
         for (uint32_t at = next.address; at < end; at++) users[at] += write ? -1 : 1;
         if (write) {
             for (uint32_t i = 0; i < width; i++) data[i] = rng();
             memset(&writer[next.address], id, next.size);
-            if (!next.error) memcpy(&truth[next.address], data, next.size);
+            memset(&written[next.address], 1, next.size);
+            memcpy(&truth[next.address], data, next.size);
         } else {
             next.data = Bytes(width);
             memcpy(next.data.data(), &truth[next.address], next.size);
@@ -96,10 +99,10 @@ struct Port {
         if (*resp_valid && (write || *resp_ready)) {
             check(open.size() > offering, "PORT-4: a response with no request");
             Request& done = open.front();
-            check(*error == done.error, "MEM-7: wrong error flag");
-            check(write || done.error || !memcmp(data, done.data.data(), width), "PORT-6: wrong data");
+            check(*error ? done.may_fail : !done.must_fail, "MEM-7: wrong error flag");
+            check(write || *error || !memcmp(data, done.data.data(), width), "PORT-6: wrong data");
             for (uint32_t i = 0; i < done.size; i++) users[done.address + i] -= write ? -1 : 1;
-            counts["answered"]++, counts["errors"] += done.error;
+            counts["answered"]++, counts["errors"] += *error;
             open.pop_front();
         }
         if (*ready) offering = false;
@@ -110,6 +113,7 @@ struct Transaction {
     uint32_t id, address;
     long due;
     Bytes data;
+    uint64_t strobes;
 };
 std::set<uint32_t> unacknowledged;
 long fills_open;
@@ -119,10 +123,11 @@ struct Axi {
     uint16_t *arid, *rid, *awid, *bid;
     uint32_t *araddr, *awaddr;
     uint8_t *rdata, *wdata;
+    uint64_t* wstrb;
     long latency = option("latency", 32), jitter = option("jitter", 0), stall = option("hbm_stall", 0);
     std::multimap<long, Transaction> reads;
     std::deque<Transaction> addresses, writes;
-    std::deque<Bytes> lines;
+    std::deque<std::pair<Bytes, uint64_t>> lines;
 
     long due() { return cycle + latency + rng() % (jitter + 1); }
 
@@ -132,11 +137,13 @@ struct Axi {
             Transaction& read = reads.begin()->second;
             *rid = read.id, *rresp = traffic.is_bad(read.address) ? 2 + rng() % 2 : 0;
             memcpy(rdata, &hbm[read.address], LINE);
+            if (*rresp) memset(rdata, rng(), LINE);
             reads.erase(reads.begin()), fills_open--;
         }
         if ((*bvalid = !writes.empty() && writes.front().due <= cycle)) {
             *bid = writes.front().id, *bresp = option("fail_writes", 0) ? 2 : 0;
-            memcpy(&hbm[writes.front().address], writes.front().data.data(), LINE);
+            for (uint32_t i = 0; i < LINE; i++)
+                if (writes.front().strobes >> i & 1) hbm[writes.front().address + i] = writes.front().data[i];
             unacknowledged.erase(writes.front().address);
             writes.pop_front();
         }
@@ -153,9 +160,10 @@ struct Axi {
             addresses.push_back({*awid, *awaddr});
             counts["writebacks"]++;
         }
-        if (*wvalid && *wready) lines.emplace_back(wdata, wdata + LINE);
+        if (*wvalid && *wready) lines.emplace_back(Bytes(wdata, wdata + LINE), *wstrb);
         if (!addresses.empty() && !lines.empty()) {
-            writes.push_back({addresses.front().id, addresses.front().address, due(), lines.front()});
+            auto& [data, strobes] = lines.front();
+            writes.push_back({addresses.front().id, addresses.front().address, due(), data, strobes});
             addresses.pop_front(), lines.pop_front();
         }
     }
@@ -165,7 +173,7 @@ struct Bench {
     Vtepin_l1 l1;
     std::map<std::string, Port> ports;
     std::vector<Axi> axis;
-    long prefetch_percent = 0;
+    long prefetch_percent = 0, walk = 0, walked = 0;
     bool prefetching = false, flushed = false;
 
     Bench() {
@@ -181,7 +189,7 @@ struct Bench {
     axis.push_back({&l1.p##_arvalid, &l1.p##_arready, &l1.p##_rvalid, &l1.p##_rresp, &l1.p##_awvalid,  \
                     &l1.p##_awready, &l1.p##_wvalid, &l1.p##_wready, &l1.p##_bvalid, &l1.p##_bresp,    \
                     &l1.p##_arid, &l1.p##_rid, &l1.p##_awid, &l1.p##_bid, &l1.p##_araddr,              \
-                    &l1.p##_awaddr, BYTES(p##_rdata), BYTES(p##_wdata)});
+                    &l1.p##_awaddr, BYTES(p##_rdata), BYTES(p##_wdata), &l1.p##_wstrb});
         PORTS
         l1.rst = 1, l1.flush_req_valid = 0;
         for (int i = 0; i < 4; i++) drive(), edge();
@@ -192,6 +200,7 @@ struct Bench {
         int id = 0;
         for (auto& [name, port] : ports) port.drive(id++);
         for (Axi& axi : axis) axi.drive();
+        if (!prefetching && walked < walk) prefetching = true, l1.prefetch_address = traffic.line(walked++);
         if (!prefetching && (prefetching = chance(prefetch_percent))) {
             l1.prefetch_address = traffic.line(rng() % traffic.lines);
             l1.prefetch_stream = rng() % 2;
@@ -218,7 +227,7 @@ struct Bench {
         long answered = -1, last_answer = cycle;
         for (bool busy = true; busy;) {
             step();
-            busy = false;
+            busy = walked < walk;
             for (auto& [name, port] : ports) busy |= !port.frozen && (port.left || !port.open.empty());
             if (counts["answered"] != answered) answered = counts["answered"], last_answer = cycle;
             check(cycle - last_answer < 20000, "no port makes progress");
@@ -232,6 +241,7 @@ struct Bench {
         for (long start = cycle; !flushed; step()) check(cycle - start < 500000, "PORT-11: the flush hangs");
         check(!fills_open && unacknowledged.empty(), "PORT-11: transactions outlive the flush");
         check(!memcmp(hbm.data(), truth.data(), SPACE), "MEM-5: HBM lacks a write");
+        written.assign(SPACE, 0);
     }
 
     // The host's writes, which the next run must see.
@@ -243,7 +253,8 @@ struct Bench {
 };
 
 // Each `go` runs a phase with the options so far. A port's name as a key gives it that many requests, and
-// `all` does so for every port. `flush` flushes. Each phase prints a line.
+// `all` does so for every port. `walk` prefetches that many lines in order. `flush` flushes. Each phase prints
+// a line.
 int main(int argc, char** argv) {
     Verilated::randReset(2);
     Bench* bench = nullptr;
@@ -265,7 +276,8 @@ int main(int argc, char** argv) {
                 port.frozen = option((name + "_frozen").c_str(), 0);
                 options.erase(name);
             }
-            options.erase("all");
+            bench->walk = option("walk", 0), bench->walked = 0;
+            options.erase("all"), options.erase("walk");
             bench->prefetch_percent = option("prefetch", 0);
             bench->run();
         }

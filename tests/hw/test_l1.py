@@ -28,6 +28,7 @@ CONFIGS = [
     ),
 ]
 ROUGH = "jitter=60 hbm_stall=20 stall=20 idle=10 stream=30 prefetch=5 bad_every=17"
+MOST_AHEAD = 31
 ONE_SET = "lines=32 one_set=1"
 
 
@@ -116,7 +117,7 @@ def test_a_stream_takes_a_cycle_a_line(config, stride):
     """MEM-6, PORT-4. The latency is the one at which `lines_in_flight` fills give a line a cycle."""
     script = f"latency={config.lines_in_flight} sequential=1 stream=100 lines=4000 stride={stride}"
     (stream,) = run(config, f"{script} tensor0_read=4000 go")
-    assert stream["fills"] == 4000
+    assert 4000 <= stream["fills"] <= 4000 + (stride == 64) * MOST_AHEAD
     assert stream["cycles"] < 4000 / 0.93
 
 
@@ -134,10 +135,53 @@ def test_hits_take_a_cycle_each(config):
 
 
 @pytest.mark.parametrize("config", CONFIGS)
-def test_whole_line_writes_fetch_nothing(config):
-    writes, flush = run(config, "sequential=1 lines=2000 tensor0_write=2000 go flush")
+@pytest.mark.parametrize(("size", "stride", "lines"), [(64, 64, 2000), (16, 16, 500), (1, 64, 2000)])
+def test_writes_fetch_nothing(config, size, stride, lines):
+    """MEM-6, MEM-11."""
+    script = f"sequential=1 lines=2000 size={size} stride={stride} tensor0_write=2000 go flush"
+    writes, flush = run(config, script)
     assert writes["fills"] == 0
-    assert writes["writebacks"] + flush["writebacks"] == 2000
+    assert writes["cycles"] < 2000 * 1.1
+    assert writes["writebacks"] + flush["writebacks"] == lines
+
+
+@pytest.mark.parametrize("config", CONFIGS)
+def test_only_a_read_of_unwritten_bytes_fetches(config):
+    script = "sequential=1 lines=7 scramble store=7 go load=7 go tensor0_read=7 go flush"
+    _, _, same_bytes, whole_lines, _ = run(config, script)
+    assert (same_bytes["fills"], whole_lines["fills"]) == (0, 7)
+
+
+@pytest.mark.parametrize("config", CONFIGS)
+@pytest.mark.parametrize(("floods", "kept"), [(0.5, True), (6, False)])
+def test_prefetched_lines_wait_for_their_reader_but_not_for_ever(config, floods, kept):
+    capacity = Geometry.of(config).lines
+    count, flood = capacity * 5 // 8, int(capacity * floods)
+    script = f"walk={count} go base=1048576 load={flood} go base=0 load={count} go"
+    *_, reader = run(config, f"sequential=1 lines=100000 {script}")
+    assert reader["fills"] == (0 if kept else count)
+
+
+@pytest.mark.parametrize("config", CONFIGS)
+def test_prefetching_what_a_unit_reads_costs_it_nothing(config):
+    script = f"latency={config.lines_in_flight} sequential=1 stream=100 lines=2000 tensor0_read=2000"
+    (alone,), (helped,) = run(config, f"{script} go"), run(config, f"{script} walk=2000 go")
+    assert helped["cycles"] <= alone["cycles"] * 1.01
+    assert helped["fills"] <= 2000 + MOST_AHEAD
+
+
+@pytest.mark.parametrize("config", CONFIGS)
+def test_a_miss_does_not_queue_behind_a_long_prefetch(config):
+    script = f"latency={config.lines_in_flight} sequential=1 lines=3000 walk=3000 go"
+    (walk,) = run(config, script)
+    assert walk["most_fills"] <= config.lines_in_flight + 24 * config.hbm_ports
+
+
+@pytest.mark.parametrize("config", CONFIGS)
+def test_the_stream_prefetcher_leads_a_cold_run_by_a_quarter(config):
+    """MEM-11. The load only waits for the fills to start."""
+    script = "sequential=1 lines=41 vector_read0=41 go base=1048576 load=1 go"
+    assert sum(phase["fills"] for phase in run(config, script)) == 41 + 10 + 1
 
 
 @pytest.mark.parametrize("config", CONFIGS)

@@ -3,32 +3,38 @@
 import operator
 from typing import Any
 
-from amaranth import Cat, Module, Mux, Signal, Value
+from amaranth import Cat, Const, Module, Mux, Signal, Value
 from amaranth.lib import data, memory, stream, wiring
 from amaranth.lib.wiring import In, Out
+
+from tepin_spec.config import LINE_BYTES
 
 from ..hierarchy import place
 from ..lib.assertion import require
 from ..lib.ram import Ram
 from ..lib.select import index_of, reduce_tree
-from .directory import ARRIVALS, SET_STATE, SetTable, choose_victim, most_recent
-from .geometry import LINE_BITS, OUTCOME, STORE, WAYS, Geometry
+from .directory import ARRIVALS, SET_STATE, SetTable, choose_victim, most_recent, older_than
+from .geometry import LINE_BITS, OUTCOME, WAYS, Geometry
 from .scheduler import Operation, Scheduler
 from .traffic import Traffic
+from .written import WrittenBytes
+
+_ALL_BYTES = 2**LINE_BYTES - 1
 
 
 class Bank(wiring.Component):
     """Takes an operation a cycle: it reads the set's tags, then decides and reads or writes the line.
 
     A miss never waits here. It claims a way, queues the fetch and tells the port to come back, so a bank
-    can have as many fills outstanding as it has lines.
+    can have as many fills outstanding as it has lines. A write fetches nothing (MEM-11): the bank notes its
+    bytes, and fetches the rest of the line only if a read or a hint asks for any of it.
 
     Members
     -------
     access, hint : lookups from the ports. A hint only starts a fill.
-    cancel, store, outcome : belong to the access of the cycle before. A cancelled access acts as a hint.
+    cancel, store, outcome : belong to the access of the cycle before. A cancelled read acts as a hint.
     line : what an access read, a cycle after its outcome.
-    fill : a line from HBM. No write access may be taken in the cycle before.
+    arriving, fill : a line from HBM, in two successive cycles. No write may be taken in the first.
     filled : the set of the fill of the cycle before.
     fetches, evictions, acknowledge : see `Traffic`.
     may_hint, flush, busy : see `Scheduler`.
@@ -43,9 +49,10 @@ class Bank(wiring.Component):
                 "access": In(stream.Signature(geometry.lookup)),
                 "hint": In(stream.Signature(geometry.lookup)),
                 "cancel": In(1),
-                "store": In(STORE),
+                "store": In(LINE_BITS),
                 "outcome": Out(OUTCOME),
                 "line": Out(LINE_BITS),
+                "arriving": In(stream.Signature(geometry.frame, always_ready=True)),
                 "fill": In(stream.Signature(geometry.fill, always_ready=True)),
                 "filled": Out(geometry.filled),
                 "fetches": Out(stream.Signature(geometry.fetch)),
@@ -64,15 +71,18 @@ class Bank(wiring.Component):
         m.submodules.traffic = self._traffic = Traffic(geometry)
         m.submodules.tags = self._tags = SetTable(data.ArrayLayout(geometry.tag_bits, WAYS), geometry.sets)
         m.submodules.states = self._states = SetTable(SET_STATE, geometry.sets)
+        m.submodules.written = self._written = WrittenBytes(geometry)
         self._operation = Signal(Operation, name="operation")
         self._lookup = Signal(geometry.lookup, name="lookup", reset_less=True)
+        self._wanted = Signal(LINE_BYTES, name="wanted", reset_less=True)
         self._way = Signal(WAYS, name="way")  # One-hot: the way that the operation works on.
         self._reads = Signal(name="reads")
         self._writes = Signal(name="writes")
 
         self._enter(m)
-        self._decide(m, self._track_fills(m))
-        self._move_line(m)
+        arrivals = self._track_fills(m)
+        self._decide(m, arrivals)
+        self._move_line(m, complete=self._states.record.fetched & ~arrivals.failed)
         return m
 
     def _enter(self, m: Module) -> None:
@@ -81,6 +91,7 @@ class Bank(wiring.Component):
         wiring.connect(m, wiring.flipped(self.hint), scheduler.hint)
         wiring.connect(m, traffic.fetches, wiring.flipped(self.fetches))
         wiring.connect(m, traffic.evictions, wiring.flipped(self.evictions))
+        wiring.connect(m, wiring.flipped(self.arriving), self._written.arriving)
         entering = Signal()
         m.d.comb += [
             scheduler.may_hint.eq(self.may_hint),
@@ -91,11 +102,13 @@ class Bank(wiring.Component):
             traffic.acknowledge.eq(self.acknowledge),
             entering.eq(scheduler.operation != Operation.NONE),
         ]
-        for table in (self._tags, self._states, traffic):
+        for table in (self._tags, self._states, self._written, traffic):
             m.d.comb += [table.look.eq(entering), table.set.eq(scheduler.lookup.set)]
         m.d.sync += self._operation.eq(scheduler.operation)
         with m.If(entering):
             m.d.sync += self._lookup.eq(scheduler.lookup)
+            skipped = Const(_ALL_BYTES >> 1, LINE_BYTES) >> ~scheduler.lookup.before
+            m.d.sync += self._wanted.eq(Const(_ALL_BYTES) >> scheduler.lookup.after & ~skipped)
 
     def _track_fills(self, m: Module) -> Any:
         """The current set's arrivals. They are flip-flops, so that a fill takes no cycle from lookups."""
@@ -130,8 +143,7 @@ class Bank(wiring.Component):
 
         with m.Switch(self._operation):
             with m.Case(Operation.ACCESS, Operation.HINT):
-                # A line that was dirtied after a failed fill was written whole, and is good.
-                self._look_up(m, hit, victim, filling, failed=arrivals.failed & ~state.dirty)
+                self._look_up(m, hit, victim, filling, arrivals.failed)
             with m.Case(Operation.SWEEP):
                 m.d.comb += [self._states.update.eq(1), self._traffic.clear.eq(1)]
             with m.Case(Operation.FLUSH):
@@ -141,74 +153,111 @@ class Bank(wiring.Component):
         state, lookup, traffic, way = self._states.record, self._lookup, self._traffic, self._way
         is_access = Signal()
         present = Signal()
+        written = Signal(LINE_BYTES)
+        needs_fill = Signal()
+        is_filling = Signal()
+        must_fetch = Signal()
         must_evict = Signal()
+        acts = Signal()
         claims = Signal()
         done = Signal()
         wait = Signal()
-        error = Signal()
-        has_room = (traffic.can_evict | ~must_evict) & Mux(lookup.whole, is_access, traffic.can_fetch)
+        has_way = present | victim.any() & (traffic.can_evict | ~must_evict)
+        # A fill that arrives now has read its mask already, and would land on a write's bytes.
+        is_too_late = lookup.write & is_filling & self.arriving.valid
         m.d.comb += [
             is_access.eq((self._operation == Operation.ACCESS) & ~self.cancel),
             present.eq(hit.any()),
             way.eq(Mux(present, hit, victim)),
+            self._written.hit.eq(index_of(hit)),
+            written.eq(Mux(present, self._written.of_hit, 0)),
+            needs_fill.eq(~lookup.write & (self._wanted & ~written).any()),
+            is_filling.eq((hit & filling).any()),
+            must_fetch.eq(needs_fill & ~(hit & state.fetched).any()),
             must_evict.eq((victim & state.dirty).any()),
-            claims.eq(~present & victim.any() & has_room),
-            wait.eq((hit & filling).any() | (claims & ~lookup.whole)),
-            done.eq(is_access & (present | claims) & ~wait),
-            error.eq((hit & failed).any() & ~lookup.whole),
-            self.outcome.eq(Cat(done, wait, error)),
+            acts.eq(has_way & (traffic.can_fetch | ~must_fetch) & (is_access | ~lookup.write)),
+            claims.eq(acts & ~present),
+            wait.eq(acts & needs_fill & (must_fetch | is_filling)),
+            done.eq(is_access & acts & ~wait & ~is_too_late),
+            self.outcome.eq(Cat(done, wait, needs_fill & (hit & failed).any())),
             self._reads.eq(done & ~lookup.write),
-            self._writes.eq(done & lookup.write & ~error),
+            self._writes.eq(done & lookup.write),
             self._tags.update.eq(claims),
-            self._states.update.eq(present | claims),
-            traffic.fetch.valid.eq(claims & ~lookup.whole),
+            self._states.update.eq(acts),
+            self._written.update.eq(claims | self._writes),
+            self._written.updated.eq(written | Mux(lookup.write, self._wanted, 0)),
+            traffic.fetch.valid.eq(acts & must_fetch),
             traffic.evict.valid.eq(claims & must_evict),
         ]
         updated = self._states.updated
         m.d.comb += [
-            updated.newer.eq(most_recent(state.newer, way)),
             updated.valid.eq(state.valid | way),
             updated.dirty.eq(_assign(state.dirty, way, self._writes | (hit & state.dirty).any())),
-            updated.requested.eq(state.requested ^ Mux(traffic.fetch.valid, way, 0)),
-            updated.held.eq(Mux(is_access, _assign(state.held, way, wait), state.held)),
+            updated.fetched.eq(_assign(state.fetched, way, must_fetch | (hit & state.fetched).any())),
+            updated.requested.eq(state.requested ^ Mux(must_fetch, way, 0)),
+            updated.held.eq(Mux(done | is_access & wait, _assign(state.held, way, wait), state.held)),
+        ]
+        self._rank(m, claims, done)
+
+    def _rank(self, m: Module, claims: Value, done: Value) -> None:
+        """What `choose_victim` goes by. A pinned line that nobody comes for loses its pin in the end."""
+        state, updated, lookup, way = self._states.record, self._states.updated, self._lookup, self._way
+        m.d.comb += [
+            updated.newer.eq(most_recent(state.newer, way)),
             updated.streamed.eq(
                 Mux(done | claims, _assign(state.streamed, way, done & lookup.stream), state.streamed)
             ),
-            updated.spent.eq(_assign(state.spent, way, done & lookup.stream & lookup.to_end)),
+            updated.spent.eq(_assign(state.spent, way, done & lookup.stream & (lookup.after == 0))),
+            updated.pinned.eq(Mux(done | claims, _assign(state.pinned, way, lookup.pin), state.pinned)),
+            updated.passes.eq(Mux(state.pinned.any(), state.passes, 0)),
         ]
+        with m.If(claims & (way & state.valid & ~state.streamed).any()):
+            passed_over = Signal(WAYS)
+            m.d.comb += passed_over.eq(state.pinned & older_than(state.newer, way))
+            with m.If(passed_over.any()):
+                m.d.comb += updated.passes.eq(state.passes + 1)
+                with m.If(state.passes.all()):
+                    m.d.comb += updated.pinned.eq(_assign(state.pinned & ~passed_over, way, lookup.pin))
 
     def _flush_set(self, m: Module, filling: Value) -> None:
         """Drops the clean lines and evicts one dirty line. Lines still on their way stay for a later pass."""
         state, updated = self._states.record, self._states.updated
-        still_dirty = state.dirty & (state.dirty - 1)
+        evictable = state.dirty & ~filling
+        still_dirty = state.dirty & ~self._way
         m.d.comb += [
-            self._way.eq(state.dirty & -state.dirty),
-            self._traffic.evict.valid.eq(state.dirty.any()),
+            self._way.eq(evictable & -evictable),
+            self._traffic.evict.valid.eq(evictable.any()),
             self._scheduler.leftover.eq((still_dirty | filling).any()),
             self._states.update.eq(1),
             updated.valid.eq(still_dirty | filling),
             updated.dirty.eq(still_dirty),
+            updated.fetched.eq(state.fetched),
             updated.requested.eq(state.requested),
         ]
 
-    def _move_line(self, m: Module) -> None:
+    def _move_line(self, m: Module, complete: Value) -> None:
+        """A fill leaves the written bytes alone, and a line that is not `complete` evicts only those."""
         lookup, traffic, fill = self._lookup, self._traffic, self.fill
         lines = place(m, "lines", Ram, depth=self._geometry.sets * WAYS, width=LINE_BITS, granularity=8)
         way_index = Signal(range(WAYS))
         old_tags = [Mux(chosen, tag, 0) for chosen, tag in zip(self._way, self._tags.record, strict=True)]
         m.d.comb += [
             way_index.eq(index_of(self._way)),
+            self._written.way.eq(way_index),
             traffic.fetch.p.way.eq(way_index),
             traffic.fetch.p.set.eq(lookup.set),
             traffic.fetch.p.tag.eq(lookup.tag),
             traffic.evict.payload.eq(reduce_tree(operator.or_, old_tags)),
+            traffic.strobes.eq(Mux((self._way & complete).any(), _ALL_BYTES, self._written.of_way)),
             lines.read_enable.eq(self._reads | traffic.evict.valid),
             lines.read_address.eq(Cat(way_index, lookup.set)),
-            lines.write_enable.eq(Mux(fill.valid, -1, Mux(self._writes, self.store.mask, 0))),
+            lines.write_enable.eq(
+                Mux(fill.valid, ~self._written.of_fill, Mux(self._writes, self._wanted, 0))
+            ),
             lines.write_address.eq(
                 Mux(fill.valid, Cat(fill.p.frame.way, fill.p.frame.set), lines.read_address)
             ),
-            lines.write_data.eq(Mux(fill.valid, fill.p.data, self.store.data)),
+            lines.write_data.eq(Mux(fill.valid, fill.p.data, self.store)),
             traffic.line.eq(lines.read_data),
             self.line.eq(lines.read_data),
         ]

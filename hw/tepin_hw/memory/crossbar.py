@@ -55,11 +55,10 @@ def route_accesses(
     writers: Sequence[WritePort],
     readers: Sequence[ReadPort],
     banks: Sequence[Bank],
-    fill_next: Sequence[Value],
 ) -> None:
-    """`fill_next` marks the banks that write a fill in the next cycle, and so take no write in this one."""
-    links = [port.link for port in (*writers, *readers)]
-    barred = [Mux(filling, Const((1 << len(writers)) - 1, len(links)), 0) for filling in fill_next]
+    """A bank that writes a fill in the next cycle takes no write in this one."""
+    links = [port.link for port in writers] + [port.link for port in readers]
+    barred = [Mux(bank.arriving.valid, Const((1 << len(writers)) - 1, len(links)), 0) for bank in banks]
     winners = _route(m, "access", [link.access for link in links], [bank.access for bank in banks], barred)
 
     cancels = Signal(len(links))

@@ -9,18 +9,22 @@ from amaranth.lib.wiring import In, Out
 
 from ..hierarchy import place
 from ..lib.ram import Ram
+from ..lib.select import index_of
 from .geometry import WAYS
 
-# Each field but `newer` has a bit for each way. All zeros is an empty set.
+# Each field but `newer` and `passes` has a bit for each way. All zeros is an empty set.
 SET_STATE = data.StructLayout(
     {
         "newer": data.ArrayLayout(WAYS, WAYS),  # Bit j of row i: way i was used after way j.
         "valid": WAYS,
         "dirty": WAYS,
+        "fetched": WAYS,  # A fill has been asked for. Without one, only the written bytes are known.
         "requested": WAYS,  # Toggles when a fill is asked for; `ARRIVALS.arrived` follows when it lands.
         "held": WAYS,  # A port waits for the line, which stays until an access to it succeeds.
         "streamed": WAYS,  # Last read with `stream`.
         "spent": WAYS,  # That read took the line's last byte, so nobody is likely to come back.
+        "pinned": WAYS,  # A `prefetch` instruction brought the line, and nobody has used it yet.
+        "passes": 3,  # How often a newer line was evicted in place of a pinned one.
     }
 )
 ARRIVALS = data.StructLayout({"arrived": WAYS, "failed": WAYS})
@@ -70,19 +74,25 @@ class SetTable(wiring.Component):
 def choose_victim(m: Module, state: Any, filling: Value) -> Signal:
     """The way to replace, one-hot, or zero if every way is awaited (MEM-6).
 
-    It is the least recently used of the empty ways, else the spent, else the streamed, else the rest.
+    It is the least recently used of the empty ways, else the spent, else the streamed, else those
+    not pinned, else the rest.
     """
     free = Signal(WAYS)
     pool = Signal(WAYS)
     oldest = Signal(WAYS)
     victim = Signal(WAYS)
     m.d.comb += [free.eq(~filling & ~state.held), pool.eq(free)]
-    for preferred in (state.streamed, state.spent, ~state.valid):
+    for preferred in (~state.pinned, state.streamed, state.spent, ~state.valid):
         with m.If((free & preferred).any()):
             m.d.comb += pool.eq(free & preferred)
     m.d.comb += oldest.eq(pool & Cat(~(row & pool).any() for row in state.newer))
     m.d.comb += victim.eq(oldest & -oldest)  # Ways that were never used tie.
     return victim
+
+
+def older_than(newer: Any, way: Value) -> Value:
+    """The ways that were last used before the one-hot `way`."""
+    return newer.as_value().word_select(index_of(way), WAYS)
 
 
 def most_recent(newer: Any, way: Value) -> Value:

@@ -19,7 +19,6 @@ LINE_NUMBER_BITS = 32 - OFFSET_BITS
 
 # What a bank tells a port about an access. With neither `done` nor `wait`, the port tries again at once.
 OUTCOME = data.StructLayout({"done": 1, "wait": 1, "error": 1})
-STORE = data.StructLayout({"data": LINE_BITS, "mask": LINE_BYTES})
 
 
 def _fold(value: Value, width: int) -> Value:
@@ -76,10 +75,13 @@ class Geometry:
 
     @property
     def lookup(self) -> data.StructLayout:
-        """An access or a hint. `whole` writes the whole line; `to_end` reads its last byte."""
-        flags = {"write": 1, "whole": 1, "stream": 1, "to_end": 1}
+        """An access or a hint, for a line's bytes less `before` at its start and `after` at its end.
+
+        `pin` marks the hint of a `prefetch` instruction.
+        """
+        place = {"bank": self.bank_bits, "set": self.set_bits, "tag": self.tag_bits}
         return data.StructLayout(
-            {"bank": self.bank_bits, "set": self.set_bits, "tag": self.tag_bits, **flags}
+            {**place, "before": OFFSET_BITS, "after": OFFSET_BITS, "write": 1, "stream": 1, "pin": 1}
         )
 
     @property
@@ -101,4 +103,6 @@ class Geometry:
 
     @property
     def eviction(self) -> data.StructLayout:
-        return data.StructLayout({"data": LINE_BITS, "set": self.set_bits, "tag": self.tag_bits})
+        return data.StructLayout(
+            {"data": LINE_BITS, "strobes": LINE_BYTES, "set": self.set_bits, "tag": self.tag_bits}
+        )

@@ -6,6 +6,7 @@ from amaranth import Module, Signal, Value
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
+from tepin_spec.config import LINE_BYTES
 from tepin_spec.ports import axi_master
 
 from ..interfaces import members
@@ -14,6 +15,7 @@ from ..lib.select import RoundRobin, mux_tree
 from .geometry import LINE_BITS, OFFSET_BITS, Geometry
 
 _INCR = 1
+_BEAT = data.StructLayout({"data": LINE_BITS, "strobes": LINE_BYTES})
 
 
 def _pulse(shape: Any) -> stream.Signature:
@@ -84,7 +86,7 @@ class HbmPort(wiring.Component):
 
     def _send_writes(self, m: Module) -> None:
         addresses = self._address_queue(m, "write_addresses", self.axi_aw)
-        m.submodules.write_lines = lines = Fifo(LINE_BITS, 2)
+        m.submodules.write_lines = lines = Fifo(_BEAT, 2)
         ready = addresses.ready & lines.input.ready
         valid, bank, eviction = self._choose(m, "write_arbiter", self.evictions, ready)
         m.d.comb += [
@@ -92,10 +94,11 @@ class HbmPort(wiring.Component):
             addresses.p.id.eq(bank),
             addresses.p.address.eq(self._geometry.address(bank, eviction.set, eviction.tag)),
             lines.input.valid.eq(valid & ready),
-            lines.input.payload.eq(eviction.data),
+            lines.input.p.data.eq(eviction.data),
+            lines.input.p.strobes.eq(eviction.strobes),
             self.axi_w.valid.eq(lines.output.valid),
-            self.axi_w.p.data.eq(lines.output.payload),
-            self.axi_w.p.strb.eq(-1),
+            self.axi_w.p.data.eq(lines.output.p.data),
+            self.axi_w.p.strb.eq(lines.output.p.strobes),
             self.axi_w.p.last.eq(1),
             lines.output.ready.eq(self.axi_w.ready),
         ]

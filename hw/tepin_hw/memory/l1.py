@@ -1,13 +1,13 @@
 """The L1: a banked, set-associative, write-back cache that never blocks (MEM-6).
 
 Each port serves its requests in order. It sends an access to the line's bank, and learns a cycle later
-whether it succeeded. On a miss the bank claims a way and fetches the line, while the port sleeps until a
+whether it succeeded. When a read misses, the bank claims a way and fetches the line. The port sleeps until a
 fill lands in that set and then tries again. The bank holds the way until an access to it succeeds, so every
-such fill serves someone and no pattern of misses can livelock.
+such fill serves someone and no pattern of misses can livelock. A write never waits for a fill.
 
 A miss at the head of a port would cost a whole HBM latency, so a unit's read port also queues the requests
-behind it and sends hints for their lines. Hints, and the core's prefetches, start fills in the cycles that
-accesses leave free. Results never depend on them.
+behind it and sends hints for their lines. It also hints past the end of a long run of lines. Hints, and the
+core's prefetches, start fills in the cycles that accesses leave free. Results never depend on them.
 """
 
 import operator
@@ -15,7 +15,7 @@ import operator
 from amaranth import Cat, Module, Signal, Value
 from amaranth.lib import stream, wiring
 
-from tepin_spec.config import ChipConfig
+from tepin_spec.config import LINE_BYTES, ChipConfig
 from tepin_spec.ports import axi_master
 
 from ..hierarchy import place
@@ -47,12 +47,13 @@ class L1(IP):
         m = Module()
         banks = [place(m, f"bank{number}", Bank, self._geometry) for number in range(self._geometry.banks)]
         writers, readers = self._add_ports(m)
-        hbm_ports, fill_next = self._add_hbm_ports(m, banks)
-        route_accesses(m, writers, readers, banks, fill_next)
-        hints = [port.hint for port in readers if "hint" in port.signature.members]
-        route_hints(m, [*hints, *self._prefetches(m)], banks)
+        hbm_ports = self._add_hbm_ports(m, banks)
+        route_accesses(m, writers, readers, banks)
+        hinting = [port for port in readers if "hint" in port.signature.members]
+        route_hints(m, [*(port.hint for port in hinting), *self._prefetches(m)], banks)
         self._limit_fills(m, hbm_ports, banks)
-        self._flush(m, banks)
+        flushing = self._flush(m, banks)
+        m.d.comb += [port.forget.eq(flushing) for port in hinting]
         m.d.comb += self.writeback.error.eq(Cat(port.write_failed for port in hbm_ports).any())
         return m
 
@@ -68,9 +69,12 @@ class L1(IP):
                 width = len(response.p.data) // 8
                 # Half as many again as the fills, since a request often shares its line with the last.
                 lookahead = _CORE_LOOKAHEAD.get(name, self._fill_limit * 3 // 2)
-                readers.append(
-                    port := place(m, name, ReadPort, self._geometry, width=width, lookahead=lookahead)
+                reads_ahead = self.config.prefetch and name not in _CORE_LOOKAHEAD
+                hbm_lines = self.config.hbm_bytes // LINE_BYTES if reads_ahead else 0
+                port = place(
+                    m, name, ReadPort, self._geometry, width=width, lookahead=lookahead, hbm_lines=hbm_lines
                 )
+                readers.append(port)
             else:
                 continue
             wiring.connect(m, wiring.flipped(request), port.client_req)
@@ -79,9 +83,8 @@ class L1(IP):
                 require(m, (request.p.size != 0) & (request.p.size <= width), f"{name}: size is out of range")
         return writers, readers
 
-    def _add_hbm_ports(self, m: Module, banks: list[Bank]) -> tuple[list[HbmPort], list[Value]]:
-        """The HBM ports, and for each bank whether a fill lands in it in the next cycle."""
-        hbm_ports, fill_next = [], {}
+    def _add_hbm_ports(self, m: Module, banks: list[Bank]) -> list[HbmPort]:
+        hbm_ports = []
         for index in range(self.config.hbm_ports):
             numbers = range(index, len(banks), self.config.hbm_ports)
             m.submodules[f"hbm{index}"] = port = HbmPort(self._geometry, numbers)
@@ -92,18 +95,19 @@ class L1(IP):
                 bank = banks[number]
                 wiring.connect(m, bank.fetches, fetches)
                 wiring.connect(m, bank.evictions, evictions)
-                fill_next[number] = port.arriving.valid & (port.arriving.p.bank == number)
                 m.d.comb += [
+                    bank.arriving.valid.eq(port.arriving.valid & (port.arriving.p.bank == number)),
+                    bank.arriving.payload.eq(port.arriving.payload),
                     bank.fill.valid.eq(port.fill.valid & (port.fill.p.frame.bank == number)),
                     bank.fill.payload.eq(port.fill.payload),
                     bank.acknowledge.eq(port.acknowledged.valid & (port.acknowledged.payload == number)),
                 ]
-        return hbm_ports, [fill_next[number] for number in range(len(banks))]
+        return hbm_ports
 
     def _prefetches(self, m: Module) -> list[stream.Interface]:
         """The core's prefetches as a source of hints (PORT-10), or no source if they are configured off.
 
-        A line counts as streamed only once it is read: before that, the next prefetch would evict it.
+        A line is pinned until it is read, and counts as streamed only if that read says so.
         """
         if not self.config.prefetch:
             m.d.comb += self.prefetch.ready.eq(1)
@@ -111,6 +115,7 @@ class L1(IP):
         m.submodules.prefetches = stage = Stage(self._geometry.lookup)
         m.d.comb += [
             stage.input.valid.eq(self.prefetch.valid),
+            stage.input.p.pin.eq(1),
             self.prefetch.ready.eq(stage.input.ready),
             *self._geometry.locate(self.prefetch.p.address[OFFSET_BITS:], stage.input.p),
         ]
@@ -122,8 +127,8 @@ class L1(IP):
         m.d.sync += may_hint.eq(outstanding < self._fill_limit)
         m.d.comb += [bank.may_hint.eq(may_hint) for bank in banks]
 
-    def _flush(self, m: Module, banks: list[Bank]) -> None:
-        """PORT-11."""
+    def _flush(self, m: Module, banks: list[Bank]) -> Value:
+        """PORT-11. Returns whether a flush is under way."""
         flushing = Signal()
         settled = ~Cat(bank.busy for bank in banks).any()
         m.d.comb += [
@@ -133,3 +138,4 @@ class L1(IP):
         m.d.comb += [bank.flush.eq(fires(self.flush_req)) for bank in banks]
         with m.If(settled):
             m.d.sync += flushing.eq(fires(self.flush_req))
+        return flushing

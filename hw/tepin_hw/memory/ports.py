@@ -11,7 +11,7 @@ from tepin_spec.config import LINE_BYTES
 
 from ..interfaces import members
 from ..lib.queues import Fifo, RamFifo, fires
-from .geometry import LINE_BITS, STORE, Geometry
+from .geometry import LINE_BITS, Geometry
 from .lookahead import Lookahead
 from .sequencer import REQUEST, SLOTS, Sequencer, bank_link
 
@@ -29,12 +29,14 @@ class ReadPort(wiring.Component):
 
     With a `lookahead`, that many more requests can wait, and `hint` asks for their lines. An access goes
     only when its response has room, so a client that stalls holds nothing in any bank (PORT-6).
+    With `hbm_lines`, the size of the HBM, it also reads ahead of a stream until told to `forget` it.
     """
 
-    def __init__(self, geometry: Geometry, *, width: int, lookahead: int) -> None:
+    def __init__(self, geometry: Geometry, *, width: int, lookahead: int, hbm_lines: int = 0) -> None:
         self._geometry, self._width, self._lookahead = geometry, width, lookahead
+        self._hbm_lines = hbm_lines
         self.module_name = f"l1_read{width}" + (f"_ahead{lookahead}" if lookahead else "")
-        hints = {"hint": Out(stream.Signature(geometry.lookup))} if lookahead else {}
+        hints = {"hint": Out(stream.Signature(geometry.lookup)), "forget": In(1)} if lookahead else {}
         super().__init__(
             {
                 **_client(ports.read_port("client", width)),
@@ -65,7 +67,7 @@ class ReadPort(wiring.Component):
     def _queue_requests(self, m: Module, sequencer: Sequencer, finished: Value) -> None:
         """Requests go straight to the sequencer while it keeps up, and through the backlog otherwise."""
         m.submodules.backlog = backlog = RamFifo(REQUEST, self._lookahead)
-        m.submodules.scout = scout = Lookahead(self._geometry, self._lookahead)
+        m.submodules.scout = scout = Lookahead(self._geometry, self._lookahead, self._hbm_lines)
         wiring.connect(m, scout.hint, wiring.flipped(self.hint))
         request = self.client_req
         taken = Signal()
@@ -75,6 +77,8 @@ class ReadPort(wiring.Component):
             scout.request.valid.eq(taken),
             scout.request.payload.eq(request.payload),
             scout.served.eq(finished),
+            scout.missed.eq(sequencer.blocked),
+            scout.forget.eq(self.forget),
             scout.enable.eq(sequencer.blocked | ~backlog.empty),
             backlog.input.valid.eq(taken & ~(backlog.empty & sequencer.request.ready)),
             backlog.input.payload.eq(request.payload),
@@ -100,7 +104,7 @@ class WritePort(wiring.Component):
     def __init__(self, geometry: Geometry, *, width: int) -> None:
         self._geometry, self._width = geometry, width
         self.module_name = f"l1_write{width}"
-        store = {"link": Out(bank_link(geometry)), "store": Out(STORE)}
+        store = {"link": Out(bank_link(geometry)), "store": Out(LINE_BITS)}
         super().__init__({**_client(ports.write_port("client", width)), **store})
 
     def elaborate(self, platform: object) -> Module:
@@ -131,10 +135,7 @@ class WritePort(wiring.Component):
         part = sequencer.sending
         # A window of one line slides down over the request, which has an empty line below it.
         start = Mux(part.second, 2 * LINE_BYTES - part.offset, LINE_BYTES - part.offset)[:7]
-        wanted = Const(2**LINE_BYTES - 1) >> (LINE_BYTES - part.size)[:6]
         aligned = Signal(LINE_BITS, reset_less=True)
-        mask = Signal(LINE_BYTES, reset_less=True)
         with m.If(fires(sequencer.link.access)):
             m.d.sync += aligned.eq(value.shift_left(LINE_BITS) >> _bits(start))
-            m.d.sync += mask.eq(wanted.shift_left(LINE_BYTES) >> start)
-        m.d.comb += [self.store.data.eq(aligned), self.store.mask.eq(mask)]
+        m.d.comb += self.store.eq(aligned)

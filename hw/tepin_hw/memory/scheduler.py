@@ -12,7 +12,7 @@ _HINT_DEPTH = 4
 _PATIENCE = 7
 
 
-class Operation(enum.Enum, shape=3):
+class Operation(enum.Enum, shape=3):  # type: ignore[call-arg]
     NONE = 0
     ACCESS = 1
     HINT = 2

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from amaranth import Cat, Module, Signal, Value
+from amaranth import Cat, Module, Mux, Signal, Value
 from amaranth.lib import data, memory, stream, wiring
 from amaranth.lib.wiring import In, Out
 
@@ -128,11 +128,11 @@ class Sequencer(wiring.Component):
             line.eq(request.address[OFFSET_BITS:] + second),
             self.sending.eq(Cat(offset, request.size, second, second | (end <= LINE_BYTES))),
             *self._geometry.locate(line, access),
+            access.before.eq(Mux(second, 0, offset)),
+            access.after.eq(Mux(self.sending.last, -end, 0)),
+            access.write.eq(self._write),
+            access.stream.eq(request.stream),
         ]
-        if self._write:
-            m.d.comb += [access.write.eq(1), access.whole.eq((offset == 0) & (request.size == LINE_BYTES))]
-        else:
-            m.d.comb += [access.stream.eq(request.stream), access.to_end.eq(~second & (end >= LINE_BYTES))]
 
     def _follow_access(self, m: Module, missed: Signal) -> tuple[Signal, Signal]:
         """Follows an access through its bank. After a miss: whether a fill will come, and to which set."""

@@ -6,6 +6,8 @@ from amaranth import Module, Mux, Signal, Value
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
+from tepin_spec.config import LINE_BYTES
+
 from ..lib.queues import Fifo
 from .directory import SetTable
 from .geometry import LINE_BITS, Geometry
@@ -24,9 +26,10 @@ class Traffic(wiring.Component):
 
     Members
     -------
-    look, set : the set of the operation that enters the bank. The next four members come a cycle later.
+    look, set : the set of the operation that enters the bank. The next five members come a cycle later.
     clear : forgets the set's writes.
     fetch, evict : queue a transaction; they need `can_fetch` and `can_evict`.
+    strobes : the bytes that an eviction writes.
     line : an eviction's bytes, one more cycle later.
     roomy : an operation that enters now will find both `can_fetch` and `can_evict`.
     """
@@ -40,6 +43,7 @@ class Traffic(wiring.Component):
                 "clear": In(1),
                 "fetch": In(stream.Signature(geometry.fetch, always_ready=True)),
                 "evict": In(stream.Signature(geometry.tag_bits, always_ready=True)),
+                "strobes": In(LINE_BYTES),
                 "line": In(LINE_BITS),
                 "can_fetch": Out(1),
                 "can_evict": Out(1),
@@ -67,10 +71,11 @@ class Traffic(wiring.Component):
         evicting = Signal()
         tag = Signal(self._geometry.tag_bits, reset_less=True)
         set_index = Signal(self._geometry.set_bits, reset_less=True)
+        strobes = Signal(LINE_BYTES, reset_less=True)
         fence = Signal(_FENCE, reset_less=True)
         m.d.sync += evicting.eq(self.evict.valid)
         with m.If(self.evict.valid):
-            m.d.sync += [tag.eq(self.evict.payload), set_index.eq(self.fetch.p.set)]
+            m.d.sync += [tag.eq(self.evict.payload), set_index.eq(self.fetch.p.set), strobes.eq(self.strobes)]
             m.d.sync += self._fence(fence, history, self.evict.payload)
         eviction = evictions.input.p.transaction
         has_numbers = ~self._unacknowledged[-1]
@@ -78,6 +83,7 @@ class Traffic(wiring.Component):
             evictions.input.valid.eq(evicting),
             evictions.input.p.fence.eq(fence),
             eviction.data.eq(self.line),
+            eviction.strobes.eq(strobes),
             eviction.set.eq(set_index),
             eviction.tag.eq(tag),
             self.can_fetch.eq(fetches.input.ready),

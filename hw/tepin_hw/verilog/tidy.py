@@ -18,6 +18,8 @@ _ZERO_WIDTH = re.compile(r"^  (wire|reg) \[-1:0\] .*\n", re.MULTILINE)
 def split_modules(verilog: str) -> dict[str, str]:
     """Each module's text by its name. Amaranth's `parent.child` becomes `parent_child`."""
     verilog = _ZERO_WIDTH.sub("", _WAKE_UP.sub("", verilog))
+    # Yosys writes the AND of no bits, which is 1, as the AND of one zero.
+    verilog = verilog.replace("= & 1'h0;", "= 1'h1;")
     nested = {match[1] for match in _MODULE.finditer(verilog) if match[1].startswith("\\")}
     for name in nested:
         plain = re.sub(r"\W+", "_", name[1:])
