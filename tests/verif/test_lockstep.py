@@ -338,7 +338,7 @@ def test_a_hang_or_a_failed_assertion_is_placed_where_a_wrong_bit_would_be(progr
     monkeypatch.setattr("tepin_verif.native.machine.COMPUTING_PATIENCE", 4000)
     flipped, muted, stopped = (
         compare_backends(
-            program, PROMPT, 1, edit=selectable_faults, plusargs=[f"+{fault}=700"]
+            program, PROMPT, 1, edit=selectable_faults, plusargs=[f"+{fault}=400"]
         ).first_divergence
         for fault in ("flip", "mute", "stop")
     )
@@ -351,7 +351,7 @@ def test_a_hang_or_a_failed_assertion_is_placed_where_a_wrong_bit_would_be(progr
 def test_a_fault_in_the_verilog_gives_a_short_waveform(program, tmp_path):
     assert compare_backends(program, PROMPT, 1, edit=selectable_faults).passed
     outcome = compare_backends(
-        program, PROMPT, 2, out=tmp_path, edit=selectable_faults, plusargs=["+flip=1500"]
+        program, PROMPT, 2, out=tmp_path, edit=selectable_faults, plusargs=["+flip=400"]
     )
     assert outcome.first_divergence.instruction.startswith("v")
     first, last = (int(text.replace(",", "")) for text in re.findall(r"\d[\d,]*", outcome.notes[1]))
