@@ -9,6 +9,7 @@ from tepin_spec.config import PRESETS, load_config
 from tepin_spec.errors import InputError
 from tepin_spec.ports import channels
 from tepin_verif.benches import list_benches, list_tests, run_bench
+from tepin_verif.build import emitted_verilog
 
 TINY = PRESETS["tiny"]
 OTHER_CHIPS = {
@@ -112,6 +113,21 @@ def test_a_misread_bit_fails_the_bench(bench, test, pin, message, tmp_path):
     result = run_bench(bench, TINY, seed=1, test=test, corrupt=pin, out_dir=tmp_path)
     assert not result.passed
     assert re.search(message, result.failures[0].message)
+
+
+@pytest.mark.parametrize(
+    ("prefetch", "message"),
+    [(True, "0 of the last 12 lines of a rising stream"), (False, "nobody asked for")],
+)
+def test_an_l1_passes_only_as_what_it_was_built_with_or_without_prefetch(prefetch, message, tmp_path):
+    def other_l1(_):
+        files = emitted_verilog(replace(TINY, prefetch=not prefetch), "l1")
+        return {name: text for name, text in files.items() if name.endswith(".v")}
+
+    config = replace(TINY, prefetch=prefetch)
+    assert run_bench("l1", config, seed=1, test="ReadAhead", out_dir=tmp_path).passed
+    result = run_bench("l1", config, seed=1, test="ReadAhead", edit=other_l1, out_dir=tmp_path)
+    assert message in result.failures[0].message
 
 
 def test_an_offer_that_changes_fails_the_bench(tmp_path):

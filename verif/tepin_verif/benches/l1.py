@@ -59,6 +59,11 @@ class CacheTest(base.BenchTest):
             data = self.random.randbytes(client.width) if client.writes else None
             yield Request(port, line * LINE_BYTES, client.width, data, stream)
 
+    def host_writes(self, lines: Iterable[int]) -> None:
+        image = [(line * LINE_BYTES, self.random.randbytes(LINE_BYTES)) for line in lines]
+        self.rig.memory.load(image)
+        self.rig.reference.load(image)
+
     def fetches(self, lines: Iterable[int]) -> int:
         return sum(self.rig.hbm.fetches[line] for line in lines)
 
@@ -103,9 +108,7 @@ class HostWrites(CacheTest):
         for _ in range(3):
             yield from self.traffic(80, lines)
             yield Flush()
-            image = [(line * LINE_BYTES, self.random.randbytes(LINE_BYTES)) for line in lines]
-            self.rig.memory.load(image)
-            self.rig.reference.load(image)
+            self.host_writes(lines)
 
 
 @pyuvm.test()
@@ -197,12 +200,12 @@ class BlockedPort(CacheTest):
 
 @pyuvm.test()
 class Streaming(CacheTest):
-    """Lines read with `stream` pass through without evicting the others (MEM-6)."""
+    """Lines read with `stream`, or fetched ahead of those, pass without evicting others (MEM-6, MEM-11)."""
 
     calm = True
 
     async def main(self) -> None:
-        lines = self.lines(self.rig.lines * 3 // 2)
+        lines = self.lines(2 * self.rig.lines)
         kept, passing = lines[:32], lines[32:]
         await self.play(self.whole("vector_read0", kept))
         # A few at a time, so that no set is ever full of fills.
@@ -212,6 +215,48 @@ class Streaming(CacheTest):
         self.env.scoreboard.expect(
             "fetches of the lines read without stream (MEM-6)", self.fetches(kept), len(kept)
         )
+
+
+@pyuvm.test()
+class ReadAhead(CacheTest):
+    """With `prefetch`, lines arrive ahead of a unit that reads in rising order; without, none do (MEM-11)."""
+
+    async def main(self) -> None:
+        count, total = 24, self.config.hbm_bytes // LINE_BYTES
+        for port in ("tensor0_read", "vector_read0", "endpoint_read"):
+            # The second stream ends at the HBM's last line, past which nothing may be fetched (MEM-9).
+            for first, stream in ((self.random.randrange(total - 2 * count), True), (total - count, False)):
+                await self._follow(port, range(first, first + count), stream)
+
+    async def _follow(self, port: str, lines: range, stream: bool) -> None:
+        rig, early = self.rig, []
+        rig.hbm.fetches.clear()
+        rig.hbm.bad_reads = {lines.stop + 1}  # MEM-7: fetching it ahead must harm nothing
+        for line in lines:
+            early.append(self.fetches([line]) > 0)
+            await self.play(self._line(port, line, stream))
+            await self.context.wires.wait(10)
+        # The first half is left for the L1 to find the stream, and a stall may make a fetch late.
+        late = early[len(lines) // 2 :]
+        if self.config.prefetch and sum(late) < len(late) // 2:
+            self.env.scoreboard.fail(
+                f"{sum(late)} of the last {len(late)} lines of a rising stream on {port} were fetched "
+                "before it asked (MEM-11)"
+            )
+        # MEM-5: the flush drops what was fetched ahead, and ends the stream.
+        await self.play([Flush()])
+        await self.context.wires.wait(50)
+        rig.hbm.bad_reads = set()
+        beyond = [
+            line for line in range(lines.stop, lines.stop + 8) if line * LINE_BYTES < self.config.hbm_bytes
+        ]
+        self.host_writes(beyond)
+        await self.play([*self.whole("load", beyond), Flush()])
+
+    def _line(self, port: str, line: int, stream: bool) -> Iterator[Request]:
+        width = self.rig.clients[port].width
+        for offset in range(0, LINE_BYTES, width):
+            yield Request(port, line * LINE_BYTES + offset, width, stream=stream)
 
 
 @pyuvm.test()
