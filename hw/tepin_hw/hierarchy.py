@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, ParamSpec, Protocol, TypeVar, runtime_checkable
 
-from amaranth import ClockSignal, Elaboratable, Instance, Module, ResetSignal
+from amaranth import ClockSignal, Elaboratable, Instance, Module, ResetSignal, Value
 from amaranth.lib import wiring
 
 from .interfaces import terminals
@@ -49,14 +49,21 @@ def place(
     In Amaranth's simulator it is an ordinary submodule. Arguments are compared with `==`, so they must be
     plain data: numbers, layouts, a `ChipConfig`.
     """
-    placement = _Placement(Recipe(kind, args, kwargs))
+    placement = _Placement(Recipe(kind, args, kwargs), ClockSignal())
+    m.submodules[name] = placement
+    return placement.component
+
+
+def place_on_clock(m: Module, name: str, clock: Value, kind: Callable[..., Block], /, *args: Any) -> Block:
+    """`place`, with `clock` on the instance's `clk`. Amaranth's simulator keeps the domain's own clock."""
+    placement = _Placement(Recipe(kind, args, {}), clock)
     m.submodules[name] = placement
     return placement.component
 
 
 class _Placement(Elaboratable):
-    def __init__(self, recipe: Recipe) -> None:
-        self._recipe = recipe
+    def __init__(self, recipe: Recipe, clock: Value) -> None:
+        self._recipe, self._clock = recipe, clock
         self.component = recipe.build()
         # In Verilog this copy only lends its ports, which Amaranth would report as a forgotten submodule.
         self.component._MustUse__silence = True
@@ -65,5 +72,5 @@ class _Placement(Elaboratable):
         if not isinstance(platform, Emitter):
             return self.component
         ports = [("o" if port.output else "i", port.name, port.value) for port in terminals(self.component)]
-        clocking = [("i", "clk", ClockSignal()), ("i", "rst", ResetSignal())]
+        clocking = [("i", "clk", self._clock), ("i", "rst", ResetSignal())]
         return Instance(platform.module_for(self._recipe), *clocking, *ports)

@@ -141,6 +141,7 @@ _HOST_PORT = (
     Channel("host_ar", "stream", False, _fields(addr=HOST_ADDRESS_BITS), ""),
     Channel("host_r", "stream", True, _fields(data=32, resp=2), ""),
 )
+_GATE = Channel("gate", "level", True, _fields(enable=1))
 _IDENTITY = Channel("slice", "level", False, _fields(index=8))
 
 
@@ -185,15 +186,15 @@ def _endpoint_memory(config: ChipConfig, prefix: str = "") -> Channels:
 
 
 def _tensor(config: ChipConfig) -> Channels:
-    return *_unit_control("tensor"), *_tensor_memory()
+    return *_unit_control("tensor"), _GATE, *_tensor_memory()
 
 
 def _vector(config: ChipConfig) -> Channels:
-    return *_unit_control("vector"), *_vector_memory(config)
+    return *_unit_control("vector"), _GATE, *_vector_memory(config)
 
 
 def _endpoint(config: ChipConfig) -> Channels:
-    return _IDENTITY, *_unit_control("endpoint"), *_endpoint_memory(config), *_link(config)
+    return _IDENTITY, *_unit_control("endpoint"), _GATE, *_endpoint_memory(config), *_link(config)
 
 
 def _core(config: ChipConfig) -> Channels:

@@ -1,12 +1,15 @@
 """One slice: a core, its units and its L1 (spec/ports.md)."""
 
-from amaranth import Module
+from collections.abc import Callable
+
+from amaranth import Module, Signal
 
 from tepin_spec.config import ChipConfig
 
 from ..core.core import Core
-from ..hierarchy import place
+from ..hierarchy import place, place_on_clock
 from ..interfaces import IP
+from ..lib.gating import ClockGate
 from ..memory.l1 import L1
 from ..network.endpoint import Endpoint
 from ..tensor.unit import TensorUnit
@@ -27,9 +30,17 @@ class Slice(IP):
         nets.add(place(m, "core", Core, config))
         nets.add(place(m, "l1", L1, config))
         for number in range(config.built_tensor_units):
-            nets.add(place(m, f"tensor{number}", TensorUnit, config), prefix=f"tensor{number}_")
-        nets.add(place(m, "vector", VectorUnit, config), prefix="vector_")
-        endpoint = place(m, "endpoint", Endpoint, config)
-        nets.add(endpoint, prefix="endpoint_", renamed={name: name for name in ("slice", "up", "down")})
+            self._add_unit(m, nets, f"tensor{number}", TensorUnit)
+        self._add_unit(m, nets, "vector", VectorUnit)
+        self._add_unit(m, nets, "endpoint", Endpoint)
         nets.connect(m)
         return m
+
+    def _add_unit(self, m: Module, nets: Nets, name: str, kind: Callable[[ChipConfig], IP]) -> None:
+        """PORT-12: each unit's clock comes through a gate of its own."""
+        gate = place(m, f"{name}_gate", ClockGate)
+        clock = Signal(name=f"{name}_clk")
+        unit = place_on_clock(m, name, clock, kind, self.config)
+        m.d.comb += [gate.enable.eq(unit.gate.enable), clock.eq(gate.gated_clk)]
+        outer = {channel: channel for channel in ("slice", "up", "down")}
+        nets.add(unit, prefix=f"{name}_", renamed={**outer, "gate": None})

@@ -31,10 +31,13 @@ class _Extent:
     last_row: Signal
     size: Signal
     end: Signal
+    first_run_end: Signal
+    second_run_start: Signal
 
     @classmethod
     def create(cls, region: Region) -> "_Extent":
         widths = {"used": 1, "stride": 32, "last_row": DIMENSION_BITS, "size": _RUN_BITS, "end": 49}
+        widths |= {"first_run_end": 33, "second_run_start": 33}
         prefix = region.name.lower()
         return cls(**{k: Signal(width, name=f"{prefix}_{k}", reset_less=True) for k, width in widths.items()})
 
@@ -66,7 +69,13 @@ class TileDispatch(wiring.Component):
         cause = Signal(CAUSE_BITS)
         is_empty = Signal()
         m.d.comb += op.cause.eq(cause)
-        m.d.comb += [self.footprint.ends[region].eq(extents[region].end) for region in Region]
+        for region, extent in zip(Region, extents, strict=True):
+            m.d.comb += [
+                self.footprint.ends[region].eq(extent.end),
+                self.footprint.strides[region].eq(extent.stride),
+                self.footprint.first_run_ends[region].eq(extent.first_run_end),
+                self.footprint.second_run_starts[region].eq(extent.second_run_start),
+            ]
 
         with m.FSM():
             with m.State("OPERANDS"), m.If(op.valid):
@@ -76,7 +85,11 @@ class TileDispatch(wiring.Component):
             with m.State("ENDS"):
                 for extent, start in zip(extents, self.footprint.starts, strict=True):
                     end = extent.last_row * extent.stride + start + extent.size
-                    m.d.sync += extent.end.eq(Mux(extent.used & ~is_empty, end, 0))
+                    m.d.sync += [
+                        extent.end.eq(Mux(extent.used & ~is_empty, end, 0)),
+                        extent.first_run_end.eq(start + extent.size),
+                        extent.second_run_start.eq(start + extent.stride),
+                    ]
                 m.next = "ADDRESSES"
             with m.State("ADDRESSES"), m.If(op.valid):
                 m.d.comb += self.probe.eq(1)

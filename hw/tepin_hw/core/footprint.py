@@ -1,4 +1,4 @@
-"""The bytes that an instruction may touch, as the bounding range of each of its regions (TILE-4, TILE-8)."""
+"""The bytes that an instruction may touch, as an outline of each of its regions (TILE-4, TILE-8)."""
 
 from enum import IntEnum
 
@@ -16,7 +16,10 @@ class Region(IntEnum):
     D_OR_B_SCALES = 4
 
 
+OUTLINE = {"starts": 32, "ends": 33, "strides": 32, "first_run_ends": 33, "second_run_starts": 33}
+"""What is known of each region: its bounding range, and the columns that it takes within its stride."""
+
 FOOTPRINT = wiring.Signature(
-    {"starts": Out(32).array(len(Region)), "ends": Out(33).array(len(Region)), "writes_scales": Out(1)}
+    {**{name: Out(width).array(len(Region)) for name, width in OUTLINE.items()}, "writes_scales": Out(1)}
 )
 """A range that ends at 0 is empty. `D` is written, and so is `D_OR_B_SCALES` with `writes_scales`."""

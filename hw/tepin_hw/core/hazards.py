@@ -9,7 +9,7 @@ from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
 from ..lib.select import reduce_tree
-from .footprint import FOOTPRINT, Region
+from .footprint import FOOTPRINT, OUTLINE, Region
 
 
 class HazardTable(wiring.Component):
@@ -50,12 +50,34 @@ class HazardTable(wiring.Component):
                 m.d.sync += copy.eq(value)
             return copy
 
-        new = self.footprint
-        return SimpleNamespace(
-            starts=[register(start, f"start{region}") for region, start in enumerate(new.starts)],
-            ends=[register(end, f"end{region}") for region, end in enumerate(new.ends)],
-            writes_scales=register(new.writes_scales, "writes_scales"),
-        )
+        outline = {
+            name: [register(getattr(self.footprint, name)[region], f"{name}{region:d}") for region in Region]
+            for name in OUTLINE
+        }
+        writes_scales = register(self.footprint.writes_scales, "writes_scales")
+        return SimpleNamespace(**outline, writes_scales=writes_scales)
+
+
+def _in_gap(inner: Any, inner_region: Region, outer: Any, outer_region: Region) -> Value:
+    """Whether the first run of one region lies between the first two runs of the other."""
+    return (outer.first_run_ends[outer_region] <= inner.starts[inner_region]) & (
+        inner.first_run_ends[inner_region] <= outer.second_run_starts[outer_region]
+    )
+
+
+def _overlap(new: Any, new_region: Region, old: Any, old_region: Region) -> Value:
+    """Whether two regions may share a byte.
+
+    With equal strides, a first run in the other's first gap puts every later run in a gap too. That tells
+    apart the column strips of one matrix that start on the same row, and needs no division.
+    """
+    ranges_meet = (new.starts[new_region] < old.ends[old_region]) & (
+        old.starts[old_region] < new.ends[new_region]
+    )
+    interleave = (new.strides[new_region] == old.strides[old_region]) & (
+        _in_gap(new, new_region, old, old_region) | _in_gap(old, old_region, new, new_region)
+    )
+    return Mux(ranges_meet, ~interleave, 0)
 
 
 def _hazard(new: Any, old: Any) -> Value:
@@ -63,9 +85,7 @@ def _hazard(new: Any, old: Any) -> Value:
     clashes = []
     for new_region in Region:
         for old_region in Region:
-            overlap = (new.starts[new_region] < old.ends[old_region]) & (
-                old.starts[old_region] < new.ends[new_region]
-            )
+            overlap = _overlap(new, new_region, old, old_region)
             sides = ((new, new_region), (old, old_region))
             if Region.D in (new_region, old_region):
                 clashes.append(overlap)

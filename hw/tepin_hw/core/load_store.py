@@ -85,6 +85,7 @@ class LoadStore(wiring.Component):
             m.d.comb += [
                 self.footprint.starts[region].eq(address),
                 self.footprint.ends[region].eq(Mux(applies, address + size, 0)),
+                self.footprint.first_run_ends[region].eq(address + size),
             ]
 
     def _fail(self, m: Module, cause: Cause) -> None:

@@ -8,6 +8,7 @@ from tepin_spec.isa import SCOPE_SHIFT, Collective, Scope
 from tepin_spec.machine import Cause
 
 from ..interfaces import IP
+from ..lib.gating import drive_gate
 from ..lib.queues import fires
 from .link import HEADER, WORD_BYTES, LinkBuffer, has_payload, join
 from .walker import PayloadWalker
@@ -69,6 +70,8 @@ class Endpoint(IP):
         waits_to_read = reader.busy & ~self.up.valid
         waits_to_write = self.write_req.valid & ~self.write_req.ready
         m.d.comb += self.unit.starved.eq((waits_to_read | waits_to_write) & (phase != _Phase.DEAD))
+        # After a mismatch, the operand may still be on its way up (PORT-7).
+        drive_gate(m, self, busy=reader.busy | self.up.valid)
         return m
 
     def _offered_header(self, m: Module) -> Signal:

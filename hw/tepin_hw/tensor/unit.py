@@ -7,6 +7,7 @@ from tepin_spec.config import ChipConfig
 
 from ..hierarchy import place
 from ..interfaces import IP
+from ..lib.gating import drive_gate
 from ..lib.queues import Fifo, RamFifo, fires
 from .accumulators import Accumulators
 from .columns import ColumnStore
@@ -66,6 +67,7 @@ class TensorUnit(IP):
             self.unit.starved.eq(Mux(loaded.output.valid, ~tiles.input.ready, loader.busy)),
         ]
         self._place_lanes(m, rows, columns, accumulators)
+        drive_gate(m, self)
         return m
 
     def _request(self, m: Module) -> RamFifo:

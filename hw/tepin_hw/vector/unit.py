@@ -8,6 +8,7 @@ from tepin_spec.config import ChipConfig
 from ..hierarchy import place
 from ..interfaces import IP
 from ..lib.assertion import require
+from ..lib.gating import drive_gate
 from ..lib.queues import Fifo, RamFifo
 from .beat import receipt_layout
 from .command import SOURCES, CommandQueue
@@ -62,6 +63,7 @@ class VectorUnit(IP):
         ]
 
         m.d.comb += self.unit.starved.eq(issuer.starved)
+        drive_gate(m, self)
         for block in (reader, writer):
             for name in self.channels:
                 if name in block.signature.members:
