@@ -91,6 +91,7 @@ def test_overlaps_leave_fsims_memory_on_every_chip(window, units, spares, l1_kib
         ("tensor", "Forms", "write_req_data", "the reference has"),
         ("tensor", "Forms", "write_req_address", "outside the regions"),
         ("tensor", "BusErrors", "done_cause", "the cause"),
+        ("vector", "Forms", "gate_enable", "low during reset"),
         ("vector", "Forms", "write0_req_data", "the reference has"),
         ("vector", "Forms", "read0_req_size", "outside the regions|a request has 1 to"),
         ("l1", "Sharing", "tensor0_read_resp_data", "PORT-6 allows"),
@@ -128,6 +129,25 @@ def test_an_l1_passes_only_as_what_it_was_built_with_or_without_prefetch(prefetc
     assert run_bench("l1", config, seed=1, test="ReadAhead", out_dir=tmp_path).passed
     result = run_bench("l1", config, seed=1, test="ReadAhead", edit=other_l1, out_dir=tmp_path)
     assert message in result.failures[0].message
+
+
+@pytest.mark.parametrize(
+    ("enable", "message"),
+    [("cmd_valid || rst", "low while the unit has a command"), ("1", "still high 33 cycles after done")],
+)
+def test_a_wrong_clock_enable_fails_the_bench(enable, message, tmp_path):
+    edit = wrapped("endpoint", {"gate_enable": enable})
+    result = run_bench("endpoint", TINY, seed=1, test="Gating", edit=edit, out_dir=tmp_path)
+    assert message in result.failures[0].message
+
+
+def test_a_gated_unit_gets_no_edge_while_its_enable_is_low(tmp_path):
+    stop = 'always @(posedge clk) if (!gate_enable) begin $display("assertion failed: an edge"); $stop; end'
+    gated, free = (
+        run_bench("endpoint", TINY, seed=1, test=test, edit=wrapped("endpoint", {}, stop), out_dir=tmp_path)
+        for test in ("Gating", "Empty")
+    )
+    assert gated.passed and free.failures[0].message == "assertion failed: an edge"
 
 
 def test_an_offer_that_changes_fails_the_bench(tmp_path):

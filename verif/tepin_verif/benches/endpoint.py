@@ -14,7 +14,7 @@ from tepin_spec.machine import Cause
 
 from .kit import base
 from .kit.link import Exchange, Flit, Link, exchange
-from .kit.unit import UnitDriver, UnitMonitor, UnitRig, UnitScoreboard, Work
+from .kit.unit import GatedTest, UnitDriver, UnitMonitor, UnitRig, UnitScoreboard, Work
 from .stimulus.operations import COLLECTIVES, HALT, around, collective_header, collective_op
 from .stimulus.placement import Arena, Job, filled, with_bus_error
 from .stimulus.values import Flavour
@@ -160,6 +160,15 @@ class Mismatches(EndpointTest):
             job = self.any_job(op)
             yield from (become, self.any_job(op), Mismatched(job.op, job.image))
         yield from (Become(0), Mismatched(HALT), Become(0))
+
+
+@pyuvm.test()
+class Gating(GatedTest, EndpointTest):
+    """The clock stops whenever `gate_enable` is low, and no result changes (PORT-12)."""
+
+    def jobs(self) -> Iterator[Job]:
+        yield from (self.any_job(op) for op in self.random.sample(COLLECTIVES * 6, 6 * len(COLLECTIVES)))
+        yield Job(HALT)
 
 
 @pyuvm.test()

@@ -12,7 +12,7 @@ from tepin_refmodel.command import Command
 from tepin_spec.isa import Format, TensorOp, Unit
 
 from .kit import base
-from .kit.unit import UnitDriver, UnitMonitor, UnitRig, UnitScoreboard, Work
+from .kit.unit import GatedTest, UnitDriver, UnitMonitor, UnitRig, UnitScoreboard, Work
 from .stimulus import values
 from .stimulus.operations import BF16_MODE, Mode, around, mx_modes, tensor_forms, tensor_op
 from .stimulus.placement import Arena, Job, elements, filled, with_bus_error
@@ -146,6 +146,17 @@ class BusErrors(TensorTest):
         for form in tensor_forms(self.config) * 4:
             job = self.small(*form, Flavour.ORDINARY)
             yield with_bus_error(self.random, job) if self.random.random() < 0.6 else job
+
+
+@pyuvm.test()
+class Gating(GatedTest, TensorTest):
+    """The clock stops whenever `gate_enable` is low, and no result changes (PORT-12)."""
+
+    def jobs(self) -> Iterator[Job]:
+        forms = tensor_forms(self.config) * 4
+        for op, mode in self.random.sample(forms, len(forms)):
+            job = self.small(op, mode, Flavour.ORDINARY)
+            yield with_bus_error(self.random, job) if self.random.random() < 0.1 else job
 
 
 @pyuvm.test()

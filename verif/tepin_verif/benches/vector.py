@@ -12,7 +12,7 @@ from tepin_refmodel.command import Command
 from tepin_spec.isa import MX_BLOCK, Format, Unit, VectorOp
 
 from .kit import base
-from .kit.unit import UnitDriver, UnitMonitor, UnitRig, UnitScoreboard, Work
+from .kit.unit import GatedTest, UnitDriver, UnitMonitor, UnitRig, UnitScoreboard, Work
 from .stimulus import values
 from .stimulus.operations import around, fp8_formats, vector_op
 from .stimulus.placement import Arena, Job, filled, with_bus_error
@@ -171,6 +171,16 @@ class BusErrors(VectorTest):
         for op in self.random.sample(list(VectorOp) * 2, 2 * len(VectorOp)):
             job = self.any_job(op, Flavour.ORDINARY, 40)
             yield with_bus_error(self.random, job) if self.random.random() < 0.6 else job
+
+
+@pyuvm.test()
+class Gating(GatedTest, VectorTest):
+    """The clock stops whenever `gate_enable` is low, and no result changes (PORT-12)."""
+
+    def jobs(self) -> Iterator[Job]:
+        for op in self.random.sample(list(VectorOp) * 2, 2 * len(VectorOp)):
+            job = self.any_job(op, Flavour.ORDINARY)
+            yield with_bus_error(self.random, job) if self.random.random() < 0.1 else job
 
 
 @pyuvm.test()

@@ -1,6 +1,7 @@
-"""The bench around a unit that takes commands and works through L1 ports (PORT-7)."""
+"""The bench around a unit that takes commands and works through L1 ports (PORT-7, PORT-12)."""
 
 from collections import deque
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from tepin_spec.machine import Cause
@@ -11,7 +12,8 @@ from .memory import Access, L1Model, SparseMemory, first_difference
 from .wires import Fields, ProtocolError
 
 _COMMANDS_AHEAD = 3
-_QUIET_CYCLES = 30
+_GATE_CYCLES = 32
+_QUIET_CYCLES = _GATE_CYCLES + 2
 
 
 @dataclass
@@ -34,7 +36,7 @@ class UnitRig:
         self.l1 = L1Model(wires, context.config, self.memory)
         self.cmd = wires.source("cmd")
         self.done = wires.monitor("done")
-        self.unit = wires.level("unit")
+        self.unit, self.gate = wires.level("unit"), wires.level("gate")
         self.work: deque[Work] = deque()
         wires.reset_hooks.append(self.work.clear)
 
@@ -93,11 +95,29 @@ class UnitMonitor(base.Monitor):
     rig: UnitRig
     _mismatched = False
     """After a mismatch, reads may outlast their command (PORT-7)."""
+    _done_at: int | None = None
 
     def connect_phase(self) -> None:
         self.rig.cmd.listeners.append(self._taken)
         self.rig.l1.listeners.append(self._accessed)
         self.rig.done.listeners.append(self._done)
+        self.context.wires.hooks.append(self._check_gate)
+        self.context.wires.reset_hooks.append(self._check_gate_in_reset)
+
+    def _check_gate(self) -> None:
+        """PORT-12."""
+        rig, cycle = self.rig, self.context.wires.cycle
+        busy = (rig.work and rig.work[0].taken is not None) or self._done_at == cycle or rig.cmd.valid.value
+        if not rig.gate.get("enable"):
+            if busy:
+                self._refuse("gate_enable is low while the unit has a command (PORT-12)")
+        elif not (busy or self._mismatched or self._done_at is None) and cycle > self._done_at + _GATE_CYCLES:
+            self._refuse(f"gate_enable is still high {cycle - self._done_at} cycles after done (PORT-12)")
+
+    def _check_gate_in_reset(self) -> None:
+        self._done_at = None
+        if not self.rig.gate.get("enable"):
+            self._refuse("gate_enable is low during reset (PORT-12)")
 
     def _taken(self, _: Fields) -> None:
         next(work for work in self.rig.work if work.taken is None).taken = self.context.wires.cycle
@@ -123,7 +143,7 @@ class UnitMonitor(base.Monitor):
             self._refuse("done came for no command (PORT-3, PORT-7)")
         finished = work.popleft()
         finished.cause, finished.cycles = fields["cause"], cycle - (finished.taken or 0)
-        self._mismatched = finished.cause == Cause.COLLECTIVE_MISMATCH
+        self._mismatched, self._done_at = finished.cause == Cause.COLLECTIVE_MISMATCH, cycle
         self.ap.write(finished)
 
     def _refuse(self, message: str) -> None:
@@ -160,3 +180,26 @@ class UnitScoreboard(base.Scoreboard):
 
     def check_phase(self) -> None:
         self.expect("unit_starved with no command (PORT-7)", self.rig.unit.get("starved"), 0)
+
+
+class GatedTest(base.BenchTest):
+    """Runs `jobs` on a clock that stops whenever `gate_enable` is low, with pauses between them (PORT-12)."""
+
+    rig: UnitRig
+
+    def jobs(self) -> Iterable[Job]:
+        raise NotImplementedError
+
+    def build_phase(self) -> None:
+        super().build_phase()
+        self.context.wires.clock_enable = self.rig.gate.pins["enable"]
+
+    async def main(self) -> None:
+        wires = self.context.wires
+        for job in self.jobs():
+            await self.play([job], drain=False)
+            if self.random.random() < 0.7:
+                await self.env.driver.wait_for(0)
+                await wires.wait(self.random.randrange(_QUIET_CYCLES + 10))
+        await self.env.driver.drain()
+        self.env.scoreboard.expect("whether the clock ever stopped (PORT-12)", wires.stopped_cycles > 0, True)

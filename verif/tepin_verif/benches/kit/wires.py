@@ -5,7 +5,8 @@ samples all outputs, runs the models' hooks, and then drives the inputs for the 
 """
 
 from collections import deque
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
+from functools import partial
 from random import Random
 from typing import Any
 
@@ -175,6 +176,9 @@ class Wires:
         self.clock = dut.clk
         self.cycle = 0
         self.last_transfer = 0
+        self.clock_enable: Any = None
+        """An output pin. If it is set before `start`, the IP gets no edge in a cycle where the pin is low."""
+        self.stopped_cycles = 0
         self.hooks: list[Callable[[], None]] = []
         """Called at every edge, after outputs are sampled and before inputs are driven."""
         self.reset_hooks: list[Callable[[], None]] = []
@@ -241,12 +245,23 @@ class Wires:
         end = self.cycle + cycles
         await self.until(lambda: self.cycle >= end, cycles + 1, "the clock")
 
-    async def _hold_reset(self, edge: RisingEdge) -> None:
+    async def _gated_edge(self) -> None:
+        """One cycle of a clock that passes through a gate. It costs three times what a free one does."""
+        await Timer(1, "ns")
+        self.clock.value = 0
+        await Timer(1, "ns")
+        if self.clock_enable.value:
+            self.clock.value = 1
+            await RisingEdge(self.clock)
+        else:
+            self.stopped_cycles += 1
+
+    async def _hold_reset(self, edge: Callable[[], Awaitable[object]]) -> None:
         self.dut.rst.value = 1
         for port in self._monitors:
             port.clear()
         for _ in range(RESET_CYCLES):
-            await edge
+            await edge()
         for hook in self.reset_hooks:
             hook()
         self.dut.rst.value = 0
@@ -255,15 +270,17 @@ class Wires:
     async def _serve(self) -> None:
         # cocotbext-axi waits for an edge of the reset, and must see it before any edge of the clock.
         await Timer(2, "ns")
-        Clock(self.clock, 2, "ns").start(start_high=False)
-        edge = RisingEdge(self.clock)
+        edge: Callable[[], Awaitable[object]] = self._gated_edge
+        if self.clock_enable is None:
+            Clock(self.clock, 2, "ns").start(start_high=False)
+            edge = partial(RisingEdge, self.clock)
         while True:
             if not self._out_of_reset.is_set():
                 await self._hold_reset(edge)
             if self.cycle % _WEATHER_CYCLES == 0:
                 for driver in self._drivers:
                     driver.odds = self.stall_odds()
-            await edge
+            await edge()
             self.cycle += 1
             for monitor in self._monitors:
                 monitor.sample()

@@ -138,8 +138,10 @@ def _meet(arena: Arena, left: Side, right: Side) -> tuple[Side, Side]:
     else:
         begin -= shift
     starts = (end - left.region.size, begin)
+    # Often it is their first rows that meet, as with two strips of columns in one matrix.
+    level = random.random() < 0.4
     first, second = (
-        side.moved(start - random.randrange(side.region.rows) * stride, stride)
+        side.moved(start - (0 if level else random.randrange(side.region.rows)) * stride, stride)
         for side, start, stride in zip(sides, starts, strides, strict=True)
     )
     return first, second
@@ -148,9 +150,10 @@ def _meet(arena: Arena, left: Side, right: Side) -> tuple[Side, Side]:
 def _strides(random: Random, left: Side, right: Side) -> list[int]:
     """Mostly equal, or a step apart. A tight one makes the other edges meet too, a row further on."""
     step = max(left.step, right.step)
-    both, wider = left.region.size + right.region.size, max(left.region.size, right.region.size)
+    both = left.region.size + right.region.size
+    least = max(side.region.size for side in (left, right) if side.slot == "d")  # TILE-6
     power = 1 << both.bit_length()
-    shared = max(wider, random.choice((both - step, both, both + random.randrange(32), power, power, wider)))
+    shared = max(least, random.choice((both - step, both, both + random.randrange(32), power, power, least)))
     strides = [shared + -shared % step] * 2
     index = random.randrange(2)
     side, usual = (left, right)[index], strides[index]
