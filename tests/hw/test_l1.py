@@ -194,6 +194,26 @@ def test_streamed_lines_are_evicted_first(config, stream, size, kept):
 
 
 @pytest.mark.parametrize("config", CONFIGS)
+def test_a_port_whose_hinted_lines_were_evicted_hints_them_again(config):
+    count, flood = config.lines_in_flight + 32, 6 * Geometry.of(config).lines
+    wait = f"tensor0_read_frozen=1 tensor0_read={count} vector_read0={count} go"
+    evict = f"base=1048576 vector_read0={flood} go"
+    *_, resumed = run(
+        config, f"latency=200 sequential=1 lines=100000 {wait} {evict} tensor0_read_frozen=0 go"
+    )
+    assert resumed["fills"] > count // 2
+    assert resumed["cycles"] < count + 4 * 200
+
+
+@pytest.mark.parametrize("config", CONFIGS)
+def test_slow_ports_keep_their_pace(config):
+    """Each takes a response one cycle in four, and evicts what the other has hinted if it can."""
+    script = "sequential=1 lines=3000 stall=75 stream=100 tensor0_read=3000 vector_read0=3000 go"
+    (both,) = run(config, script)
+    assert both["cycles"] < 3000 * 4 * 1.1
+
+
+@pytest.mark.parametrize("config", CONFIGS)
 def test_a_stalled_port_holds_up_no_other(config):
     """PORT-6: the first phase ends only if the other ports finish."""
     stalled = "tensor0_read_frozen=1 tensor0_read=500 vector_read0=300 fetch=100 load=100 go"

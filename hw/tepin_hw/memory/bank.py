@@ -179,7 +179,7 @@ class Bank(wiring.Component):
             claims.eq(acts & ~present),
             wait.eq(acts & needs_fill & (must_fetch | is_filling)),
             done.eq(is_access & acts & ~wait & ~is_too_late),
-            self.outcome.eq(Cat(done, wait, needs_fill & (hit & failed).any())),
+            self.outcome.eq(Cat(done, wait, needs_fill & (hit & failed).any(), traffic.fetch.valid)),
             self._reads.eq(done & ~lookup.write),
             self._writes.eq(done & lookup.write),
             self._tags.update.eq(claims),
@@ -202,13 +202,15 @@ class Bank(wiring.Component):
     def _rank(self, m: Module, claims: Value, done: Value) -> None:
         """What `choose_victim` goes by. A pinned line that nobody comes for loses its pin in the end."""
         state, updated, lookup, way = self._states.record, self._states.updated, self._lookup, self._way
+        reclassifies = Signal()
         m.d.comb += [
+            reclassifies.eq(done | claims | lookup.pin),
             updated.newer.eq(most_recent(state.newer, way)),
             updated.streamed.eq(
-                Mux(done | claims, _assign(state.streamed, way, done & lookup.stream), state.streamed)
+                Mux(reclassifies, _assign(state.streamed, way, done & lookup.stream), state.streamed)
             ),
             updated.spent.eq(_assign(state.spent, way, done & lookup.stream & (lookup.after == 0))),
-            updated.pinned.eq(Mux(done | claims, _assign(state.pinned, way, lookup.pin), state.pinned)),
+            updated.pinned.eq(Mux(reclassifies, _assign(state.pinned, way, lookup.pin), state.pinned)),
             updated.passes.eq(Mux(state.pinned.any(), state.passes, 0)),
         ]
         with m.If(claims & (way & state.valid & ~state.streamed).any()):

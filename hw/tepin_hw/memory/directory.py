@@ -23,7 +23,7 @@ SET_STATE = data.StructLayout(
         "held": WAYS,  # A port waits for the line, which stays until an access to it succeeds.
         "streamed": WAYS,  # Last read with `stream`.
         "spent": WAYS,  # That read took the line's last byte, so nobody is likely to come back.
-        "pinned": WAYS,  # A `prefetch` instruction brought the line, and nobody has used it yet.
+        "pinned": WAYS,  # A hint with `pin` named the line, and nobody has used it since.
         "passes": 3,  # How often a newer line was evicted in place of a pinned one.
     }
 )

@@ -18,7 +18,8 @@ OFFSET_BITS = exact_log2(LINE_BYTES)
 LINE_NUMBER_BITS = 32 - OFFSET_BITS
 
 # What a bank tells a port about an access. With neither `done` nor `wait`, the port tries again at once.
-OUTCOME = data.StructLayout({"done": 1, "wait": 1, "error": 1})
+# `fetched` means that the access itself had to start the fill.
+OUTCOME = data.StructLayout({"done": 1, "wait": 1, "error": 1, "fetched": 1})
 
 
 def _fold(value: Value, width: int) -> Value:
@@ -77,7 +78,7 @@ class Geometry:
     def lookup(self) -> data.StructLayout:
         """An access or a hint, for a line's bytes less `before` at its start and `after` at its end.
 
-        `pin` marks the hint of a `prefetch` instruction.
+        `pin` marks a hint whose line will be read, but not soon.
         """
         place = {"bank": self.bank_bits, "set": self.set_bits, "tag": self.tag_bits}
         return data.StructLayout(

@@ -72,12 +72,13 @@ class ReadPort(wiring.Component):
         request = self.client_req
         taken = Signal()
         m.d.comb += [
-            request.ready.eq(backlog.input.ready & scout.request.ready),
+            request.ready.eq(backlog.input.ready),
             taken.eq(fires(request)),
             scout.request.valid.eq(taken),
             scout.request.payload.eq(request.payload),
             scout.served.eq(finished),
             scout.missed.eq(sequencer.blocked),
+            scout.fetched.eq(sequencer.fetched),
             scout.forget.eq(self.forget),
             scout.enable.eq(sequencer.blocked | ~backlog.empty),
             backlog.input.valid.eq(taken & ~(backlog.empty & sequencer.request.ready)),

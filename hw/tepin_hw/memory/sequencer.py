@@ -52,6 +52,7 @@ class Sequencer(wiring.Component):
     sending : the part that `link.access` carries, from the slot `cursor`.
     served : a part that has succeeded, two cycles after it was sent. `error` covers its whole request.
     blocked : the oldest request has missed, and has not yet been served.
+    fetched : pulses when an access finds no fill under way for its line, and starts one.
     """
 
     def __init__(self, geometry: Geometry, *, write: bool) -> None:
@@ -68,6 +69,7 @@ class Sequencer(wiring.Component):
                 "served": Out(stream.Signature(PART, always_ready=True)),
                 "error": Out(1),
                 "blocked": Out(1),
+                "fetched": Out(1),
             }
         )
 
@@ -143,7 +145,12 @@ class Sequencer(wiring.Component):
         must_wait = Signal(reset_less=True)
         awaited_set = Signal(self._geometry.set_bits, reset_less=True)
 
-        m.d.sync += [at_bank.eq(fires(link.access)), missed.eq(0), self.served.valid.eq(0)]
+        m.d.sync += [
+            at_bank.eq(fires(link.access)),
+            missed.eq(0),
+            self.fetched.eq(0),
+            self.served.valid.eq(0),
+        ]
         with m.If(fires(link.access)):
             m.d.sync += [part.eq(self.sending), part_set.eq(link.access.p.set)]
             m.d.sync += link.tag_bank.eq(link.access.p.bank)
@@ -151,6 +158,7 @@ class Sequencer(wiring.Component):
             m.d.sync += [
                 missed.eq(~link.outcome.done),
                 must_wait.eq(link.outcome.wait),
+                self.fetched.eq(link.outcome.fetched),
                 awaited_set.eq(part_set),
                 link.data_bank.eq(link.tag_bank),
                 self.served.valid.eq(link.outcome.done),
