@@ -3,6 +3,7 @@
 from collections import deque
 from dataclasses import dataclass, field, replace
 
+import pytest
 from amaranth.sim import Simulator
 
 from tepin_hw.core.core import Core
@@ -111,6 +112,30 @@ def test_short_work_flows_past_a_long_matmul():
     words = matmul(1) + move(2, source=1) + [word for page in independent for word in move(page)]
     log = run(words, latencies={1: 200})
     assert max(log.finished[page] for page in independent) < log.finished[1] < log.started[2]
+
+
+@pytest.mark.parametrize(
+    ("offset", "stride", "together"),
+    [(8, 24, True), (16, 24, True), (4, 24, False), (20, 24, False), (8, 48, False)],
+)
+def test_column_strips_of_one_matrix_run_together(offset, stride, together):
+    """TILE-8: each product writes two rows of 8 bytes. The first one's are 24 bytes apart."""
+
+    def strip(start, pitch):
+        two, step = 3, 4
+        return [
+            encode("lui", rd=ADDRESS, imm=1),
+            encode("addi", rd=ADDRESS, rs1=ADDRESS, imm=start),
+            encode("addi", rd=two, imm=2),
+            encode("addi", rd=step, imm=pitch),
+            encode("tset", slot=Slot.D, rs1=ADDRESS, rs2=step, format=Format.F32),
+            encode("mm.nt", rs1=two, rs2=two),
+        ]
+
+    sources = slot(Slot.A, 100, Format.BF16) + slot(Slot.B, 100, Format.BF16)
+    # Starting just below a page gives each command a page of its own in the log.
+    log = run(sources + strip(-4, 24) + strip(offset - 4, stride), latencies={0: 100})
+    assert (log.started[1] < log.finished[0]) == together
 
 
 def test_an_idle_tensor_unit_comes_first_and_a_busy_one_queues_one_command():
