@@ -105,10 +105,10 @@ def _images(
             Segment("code", base, memoryview(program.entry_code)),
             Segment("code", program.code.address, memoryview(program.code.data)),
         ]
-        for constant in memory.constants:
-            if constant.key not in constants:
-                constants[constant.key] = memoryview(constant.render().tobytes())
-            segments.append(Segment("constants", constant.address, constants[constant.key]))
+        for key, constant in memory.constants.items():
+            if key not in constants:
+                constants[key] = memoryview(constant.render().tobytes())
+            segments.append(Segment("constants", constant.address, constants[key]))
         segments += [
             Segment("weights", at, weights[piece]) for piece, at in memory.weights.items() if weights
         ]

@@ -1,7 +1,8 @@
 """One slice's memory map: where each weight, constant and buffer lies, and the table that says so."""
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Literal
 
@@ -29,9 +30,8 @@ _REST = 2
 
 @dataclass(frozen=True)
 class Constant:
-    """A table that the compiler computes. Slices whose tables have the same `key` share one copy."""
+    """A table that the compiler computes. Slices whose tables have the same key share one copy."""
 
-    key: Hashable
     address: int
     render: Callable[[], np.ndarray]
 
@@ -47,13 +47,15 @@ class Memory:
     def __init__(self, config: ChipConfig, slice_index: int, base: int) -> None:
         self.end = base
         self.weights: dict[WeightPiece, int] = {}
-        self.constants: list[Constant] = []
+        self.constants: dict[Hashable, Constant] = {}
         self.tensors: dict[TensorInfo, None] = {}
         self._slice = slice_index
         self._period = min(config.l1_kib * 512, _MAX_STAGGER)
         self._phase = base
         self._clock = 0
         self._sizes: dict[int, tuple[int, int]] = {}
+        self._taken: list[tuple[int, int]] = []
+        self._repeating: Iterator[tuple[int, int]] | None = None
         self._free: dict[tuple[int, int], list[tuple[int, int]]] = defaultdict(list)
 
     def allocate(self, size: int, *, hot: int = 0) -> int:
@@ -71,15 +73,34 @@ class Memory:
 
     def take(self, size: int, hot: int) -> int:
         """As `allocate`, for memory that `release` may take back."""
+        if self._repeating:
+            address, taken_size = next(self._repeating)
+            assert size == taken_size
+            return address
         resting = self._free[size, hot]
         if resting and resting[0][0] <= self._clock:
-            return resting.pop(0)[1]
-        address = self.allocate(max(size, 1), hot=hot)
-        self._sizes[address] = size, hot
+            address = resting.pop(0)[1]
+        else:
+            address = self.allocate(max(size, 1), hot=hot)
+            self._sizes[address] = size, hot
+        self._taken.append((address, size))
         return address
 
     def release(self, address: int) -> None:
-        self._free[self._sizes[address]].append((self._clock + _REST + 1, address))
+        if not self._repeating:
+            self._free[self._sizes[address]].append((self._clock + _REST + 1, address))
+
+    def mark(self) -> int:
+        """A place for `repeat` to go back to."""
+        return len(self._taken)
+
+    @contextmanager
+    def repeat(self, mark: int) -> Iterator[None]:
+        """Hands out the same buffers again, so that one table describes two versions of some code."""
+        self._repeating, clock = iter(self._taken[mark:]), self._clock
+        yield
+        assert next(self._repeating, None) is None
+        self._repeating, self._clock = None, clock
 
     def end_operation(self) -> None:
         self._clock += 1
@@ -99,9 +120,9 @@ class Memory:
 
     def constant(self, key: Hashable, rows: int, columns: int, render: Callable[[], np.ndarray]) -> tl.Tile:
         """A dense table of 32-bit values."""
-        address = self.allocate(4 * rows * columns)
-        self.constants.append(Constant(key, address, render))
-        return tl.Tile.dense(address, rows, columns)
+        if key not in self.constants:
+            self.constants[key] = Constant(self.allocate(4 * rows * columns), render)
+        return tl.Tile.dense(self.constants[key].address, rows, columns)
 
     def weight(self, piece: WeightPiece, layer: tl.Int) -> tl.Tile:
         """The running layer's copy of a piece."""

@@ -14,7 +14,7 @@ from ..placement import POSITION_BLOCK
 from .gather import gather_columns
 from .matmul import Units, parallel_matmul
 from .pointwise import LOG2_E
-from .request import Chunk
+from .request import Bands, Chunk
 
 SUM_PERIOD = 64  # of `reduce_sum`'s partial sums (VU-3), and so of the places where a window may start
 NO_PEAK = -3e38  # finite, so that a query that sees none of this slice's positions gives no NaN
@@ -53,6 +53,9 @@ class Softmax:
     peak: tl.Tile
     total: tl.Tile
 
+    def __getitem__(self, rows: slice) -> "Softmax":
+        return Softmax(self.mixed[rows], self.peak[rows], self.total[rows])
+
     def queries(self, rows: slice, head_dim: int) -> "Softmax":
         """Some of the step's rows, with a row for each query."""
         return Softmax(
@@ -64,16 +67,18 @@ class Softmax:
 
 @dataclass(frozen=True)
 class Context:
-    """What every head and chunk of a layer shares. The integers are addresses of scratch memory."""
+    """What every head and chunk of a layer shares. `hidden` is the address of scratch memory.
+
+    `scores` and `weights` have two rows. Chunks take them in turn, so a softmax overlaps the next product.
+    """
 
     positions: Positions
     key_positions: tl.Tile
     window: Window | None
     units: Units
-    scores: int
-    weights: int
+    scores: tl.Tile
+    weights: tl.Tile
     hidden: int
-    staging: int
 
 
 @tl.kernel
@@ -120,11 +125,12 @@ def attend(
     stop = held_below(end)
     length, key_positions = stop - start, context.key_positions[:, start:stop]
     pitch = tl.round_up(length, _LINE_OF_BF16)
-    scores = tl.Tile.dense(context.scores, queries.rows, pitch)[:, :length]
-    weights = tl.Tile.dense(context.weights, queries.rows, pitch, Format.BF16)[:, :length]
+    turn = chunk.number % 2
+    scores = tl.Tile.dense(context.scores[turn].address, queries.rows, pitch)[:, :length]
+    weights = tl.Tile.dense(context.weights[turn].address, queries.rows, pitch, Format.BF16)[:, :length]
 
     with tl.when(length > 0):
-        parallel_matmul(scores, queries, keys[start:stop].T, context.staging, context.units)
+        parallel_matmul(scores, queries, keys[start:stop].T, context.units)
         tl.multiply(scores, scores, LOG2_E / math.sqrt(queries.columns))
         with tl.when(chunk.count > 1):
             own = slice(held_below(chunk.position) - start, length)
@@ -141,7 +147,7 @@ def attend(
         tl.subtract(scores, scores, out.peak)
         tl.exp2(weights, scores)
         tl.reduce_sum(out.total, weights)
-        parallel_matmul(out.mixed, weights, values[start:stop], context.staging, context.units)
+        parallel_matmul(out.mixed, weights, values[start:stop], context.units)
 
 
 @tl.kernel
@@ -181,5 +187,5 @@ def merge(out: tl.Tile, softmax: Softmax, shared: tl.Tile, own: range, head_dim:
 
     heads = softmax.mixed.split_rows(head_dim)
     tl.multiply(heads, heads, factor.split_rows(1))
-    with gather_columns(out, range(own.start * head_dim, own.stop * head_dim)) as part:
+    with gather_columns(out, range(own.start * head_dim, own.stop * head_dim), Bands(out.rows)) as part:
         tl.copy(part, softmax.mixed)

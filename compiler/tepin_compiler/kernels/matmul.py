@@ -1,12 +1,12 @@
 """A matrix product that keeps every tensor unit busy."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from tepin_spec.config import LINE_BYTES, ChipConfig
+from tepin_spec.config import ChipConfig
 
 from .. import language as tl
 
-_LINE_COLUMNS = LINE_BYTES // 4
+_SHARE_FOR_A = 5 / 8  # of the L1. B and D pass through the rest.
 
 
 @dataclass(frozen=True)
@@ -15,50 +15,57 @@ class Units:
 
     count: int
     column_step: int
-    rows_for_all: int
-    """With this many rows, each unit gets a full tile of them."""
+    tile_rows: int
+    room: int
+    """The bytes of the L1 that one unit's rows of A may fill."""
 
     @classmethod
     def of(cls, config: ChipConfig) -> "Units":
         count = config.tensor_units
-        return cls(count, max(_LINE_COLUMNS, config.tensor_lanes), count * config.tile_rows)
+        room = int(config.l1_kib * 1024 * _SHARE_FOR_A) // count
+        return cls(count, config.tensor_lanes, config.tile_rows, room)
 
-    def staging_size(self, rows: int, columns: int) -> int:
-        """The FP32 elements of staging that a product of at most this size needs."""
-        return min(rows, self.rows_for_all) * columns if self.count > 1 else 0
+    def height(self, a: tl.Tile) -> tl.Int:
+        """The rows that a unit takes at once of a product with many. It rereads them for each tile (TU-7)."""
+        share = tl.ceil_divide(a.rows, self.count)
+        if not isinstance(a.stride, int) or not a.stride:
+            return share
+        return tl.smaller(share, max(1, self.room // (a.stride * self.tile_rows)) * self.tile_rows)
+
+    def width(self, columns: tl.Int) -> tl.Int:
+        """The columns that each unit takes of a product with few rows."""
+        return tl.round_up(tl.ceil_divide(columns, self.count), self.column_step)
+
+
+def _kept(b: tl.Tile | tl.Transposed) -> tl.Tile | tl.Transposed:
+    """Each tile of rows reads `b` again (TU-7), and the L1 would drop a stream's lines in between (MEM-6)."""
+    return replace(b.tile, stream=False).T if isinstance(b, tl.Transposed) else replace(b, stream=False)
 
 
 @tl.kernel
-def parallel_matmul(out: tl.Tile, a: tl.Tile, b: tl.Tile | tl.Transposed, staging: int, units: Units) -> None:
-    """out = a × b, in parts whose outputs have disjoint byte ranges, so that they run together (TILE-8)."""
-    rows, columns = out.rows, out.columns
-    if units.count == 1:
-        tl.matmul(out, a, b)
-        return
-
-    with tl.when(rows >= units.rows_for_all):
-        height = tl.ceil_divide(rows, units.count)
+def parallel_matmul(out: tl.Tile, a: tl.Tile, b: tl.Tile | tl.Transposed, units: Units) -> None:
+    """out = a × b, in parts that write different bytes, so that they run together (TILE-8)."""
+    rows, columns, rows_for_all = out.rows, out.columns, units.count * units.tile_rows
+    if not (isinstance(rows, int) and rows <= units.tile_rows):
+        b = _kept(b)
+    with tl.when(rows >= rows_for_all):
+        height = units.height(a)
         for top in tl.range(0, rows, height):
-            band = slice(top, tl.smaller(top + height, rows))
-            tl.matmul(out[band], a[band], b)
+            part = slice(top, tl.smaller(top + height, rows))
+            tl.matmul(out[part], a[part], b)
+    with tl.when(rows < rows_for_all):
+        width = units.width(columns)
+        for left in tl.range(0, columns, width):
+            strip = slice(left, tl.smaller(left + width, columns))
+            tl.matmul(out[:, strip], a, b[:, strip])
 
-    with tl.when(rows < units.rows_for_all):
-        width = tl.round_up(tl.ceil_divide(columns, units.count), units.column_step)
 
-        def strip(left: tl.Int) -> slice:
-            return slice(left, tl.smaller(left + width, columns))
-
-        def staged(part: slice) -> tl.Tile:
-            return tl.Tile.dense(staging + 4 * rows * (part.start - width), rows, part.stop - part.start)
-
-        first = strip(0)
-        tl.matmul(out[:, first], a, b[:, first])
-        with tl.when(rows == 1):
-            for part in map(strip, tl.range(width, columns, width)):
-                tl.matmul(out[:, part], a, b[:, part])
-        # Strips of several rows interleave in memory, so the other units write apart, and a copy follows.
-        with tl.when(rows > 1):
-            for part in map(strip, tl.range(width, columns, width)):
-                tl.matmul(staged(part), a, b[:, part])
-            for part in map(strip, tl.range(width, columns, width)):
-                tl.copy(out[:, part], staged(part))
+@tl.kernel
+def prefetch_start(weight: tl.Tile, size: int, units: Units) -> None:
+    """Asks for about `size` bytes of those that a product of one row with `weight.T` reads first."""
+    rows, stride, width = weight.rows, weight.stride, units.width(weight.rows)
+    assert isinstance(rows, int) and isinstance(stride, int) and isinstance(width, int)
+    if rows and stride:
+        height = min(width, size // (stride * units.count))
+        for top in tl.range(0, rows, width):
+            tl.prefetch(weight[top : tl.smaller(top + height, rows)])

@@ -10,6 +10,9 @@ from ..placement import POSITION_BLOCK
 
 _SEQUENCE, _POSITION, _TOKEN, _OUTPUT = range(4)
 _CHUNK_BYTES = 4
+# Each operation takes the step's rows a band at a time. While one band's product runs, the window lets the
+# other's vector work and collectives pass it (TILE-8). More than two bands would fill a window of 16.
+BAND_ROWS = 64
 
 
 @dataclass(frozen=True)
@@ -36,6 +39,7 @@ class Chunk:
     rows: slice
     sequence: tl.Int
     position: tl.Int
+    number: tl.Int = 0
 
     @property
     def count(self) -> tl.Int:
@@ -59,7 +63,24 @@ class Chunks:
         for offset in tl.range(0, self.end, _CHUNK_BYTES):
             first, stop = tl.load(self.address + offset), tl.load(self.address + offset + _CHUNK_BYTES)
             load = self.request.load
-            yield Chunk(slice(first, stop), load(first, _SEQUENCE), load(first, _POSITION))
+            yield Chunk(
+                slice(first, stop), load(first, _SEQUENCE), load(first, _POSITION), offset // _CHUNK_BYTES
+            )
+
+
+@dataclass(frozen=True)
+class Bands:
+    rows: tl.Int
+
+    def __iter__(self) -> Iterator[slice]:
+        """A run-time loop over the step's rows, a band at a time."""
+        for top in tl.range(0, self.rows, BAND_ROWS):
+            yield slice(top, tl.smaller(top + BAND_ROWS, self.rows))
+
+
+def only_chunk(request: Request) -> Chunk:
+    """The chunk of a step of one row."""
+    return Chunk(slice(0, 1), request.load(0, _SEQUENCE), request.load(0, _POSITION))
 
 
 @tl.kernel

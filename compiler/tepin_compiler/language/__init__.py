@@ -33,6 +33,7 @@ from .instructions import (
     rsqrt,
     select,
     subtract,
+    wait_for,
 )
 from .registers import SPILL_BYTES
 from .scalars import Condition, Int, Scalar, ceil_divide, larger, round_up, slice_index, smaller
@@ -46,5 +47,5 @@ __all__ = [
     "ceil_divide", "column_index", "copy", "equal", "exp2", "generate", "int_to_float", "kernel", "larger",
     "less", "less_or_equal", "load", "matmul", "maximum", "minimum", "multiply", "prefetch", "quantize",
     "range", "reciprocal", "reduce_max", "reduce_sum", "round_up", "rsqrt", "select", "slice_index",
-    "smaller", "store", "subtract", "when", "while_",
+    "smaller", "store", "subtract", "wait_for", "when", "while_",
 ]  # fmt: skip

@@ -32,13 +32,19 @@ def _jump_unless(condition: Condition | bool, label: int) -> None:
 
 @contextmanager
 def when(condition: Condition | bool) -> Iterator[None]:
-    """`with when(rows > 1):` runs its body only if the condition holds."""
+    """`with when(rows > 1):` runs its body only if the condition holds. A known one leaves no branch."""
     trace = current()
-    _jump_unless(condition, end := trace.new_label())
+    if condition is False:
+        with trace.discarded():
+            yield
+        return
+    end = trace.new_label()
+    _jump_unless(condition, end)
     depth = trace.open_block()
     yield
     trace.close_block(depth)
-    trace.emit(LABEL, end)
+    if condition is not True:
+        trace.emit(LABEL, end)
 
 
 def while_(condition: Callable[[], Condition | bool]) -> Iterator[None]:

@@ -8,6 +8,7 @@ from collections.abc import Callable, Hashable, Sequence
 
 from tepin_spec.isa import MAX_DIMENSION, MX_BLOCK, Format, Scope, Slot
 
+from .control import load
 from .scalars import Int, ceil_divide, is_known, parts, smaller, to_register
 from .tiles import MX_FORMATS, Tile, Transposed, row_bytes
 from .trace import KernelError, current
@@ -49,6 +50,7 @@ def _issue(name: str, rows: Int, columns: Int, depth: Int | None = None, **field
     if depth is not None:
         _set_state("tsetk", None, (depth,))
     current().emit(name, None, rs1=to_register(rows), rs2=to_register(columns), **fields)
+    current().issued += name != "prefetch"
 
 
 def _is_empty(tile: Tile) -> bool:
@@ -193,6 +195,13 @@ def broadcast(out: Tile, a: Tile, root: Int, scope: Scope = Scope.CHIP) -> None:
 
 def barrier(scope: Scope = Scope.CHIP) -> None:
     current().emit("barrier", scope=scope)
+
+
+def wait_for(tile: Tile) -> None:
+    """Holds the core until every earlier write of a tile's first element has finished (TILE-8)."""
+    _check_format(tile, (Format.F32,))
+    if not _is_empty(tile):
+        load(tile.address)
 
 
 def prefetch(tile: Tile) -> None:

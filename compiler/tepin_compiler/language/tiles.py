@@ -65,7 +65,7 @@ class Tile:
 
     @property
     def is_dense(self) -> bool:
-        return is_known(self.stride - row_bytes(self.columns, self.format), 0)
+        return is_known(self.rows, 1) or is_known(self.stride - row_bytes(self.columns, self.format), 0)
 
     @property
     def T(self) -> "Transposed":

@@ -77,6 +77,7 @@ class Trace:
 
     def __init__(self) -> None:
         self.steps: list[Step] = []
+        self.issued = 0  # how many of the steps go to a unit
         self.operation: int | None = None
         self.kernel = "main"
         self.tile_state: dict[Hashable, Hashable] = {}
@@ -141,6 +142,16 @@ class Trace:
     def close_block(self, depth: int) -> None:
         self.check_depth(depth)
         self._blocks.pop()
+
+    @contextlib.contextmanager
+    def discarded(self) -> Iterator[None]:
+        """A block that can never run, and leaves nothing."""
+        length, issued, tile_state = len(self.steps), self.issued, dict(self.tile_state)
+        depth = self.open_block()
+        yield
+        self.close_block(depth)
+        del self.steps[length:]
+        self.issued, self.tile_state = issued, tile_state
 
     @contextlib.contextmanager
     def attribute_to(self, operation: int) -> Iterator[None]:

@@ -26,7 +26,7 @@ class AttentionLowering:
 
     def __init__(self, state: State, node: Attention, chunks: Chunks) -> None:
         target = state.target
-        self.state, self.node, self.chunks = state, node, chunks
+        self.state, self.node = state, node
         self.shares = target.placement.heads(node)
         self.heads = self.shares.of(state.slice)
         self.group = node.q.width // node.k.width
@@ -40,16 +40,16 @@ class AttentionLowering:
         self.query_positions = state.buffer(self.group)
         with state.operation(_ANGLES, "rope_angles", [], [_COS, _SIN]):
             if self.heads:
-                self._prepare_rows()
+                self._prepare_rows(chunks)
 
-    def _prepare_rows(self) -> None:
+    def _prepare_rows(self, chunks: Chunks) -> None:
         state, rotation, context = self.state, self.node.rotation, self.state.target.max_context
         table = state.memory.constant(rotation, context, rotation.head_dim, lambda: rotation.table(context))
         state.memory.describe(
             f"{_ANGLES}:table", table, (context, rotation.head_dim), (0, 0), kind="constant"
         )
-        look_up_angles(self.cos[: state.rows], self.sin[: state.rows], self.chunks, table)
-        spread_positions(self.query_positions[: state.rows], self.chunks.request)
+        look_up_angles(self.cos[: state.rows], self.sin[: state.rows], chunks, table)
+        spread_positions(self.query_positions[: state.rows], chunks.request)
         state.result(_COS, self.cos, rotation.head_dim)
         state.result(_SIN, self.sin, rotation.head_dim)
 
@@ -93,7 +93,7 @@ class AttentionLowering:
         ours = value.columns(range(self.heads.start * width, self.heads.stop * width))
         return ours[: self.state.rows, head * width : (head + 1) * width]
 
-    def _band(self, tile: tl.Tile, head: tl.Int) -> tl.Tile:
+    def _stacked(self, tile: tl.Tile, head: tl.Int) -> tl.Tile:
         """The step's rows in a buffer that stacks this slice's heads."""
         top = head * self.state.target.max_rows
         return tile[top : top + self.state.rows]
@@ -106,7 +106,7 @@ class AttentionLowering:
         cos, sin = self.cos[: state.rows, :width], self.sin[: state.rows, :width]
         for head in tl.range(len(self.heads)):
             pointwise.rotate(
-                self._band(out, head), self._own(x, width, head), cos, sin, scratch, self.node.head_dim
+                self._stacked(out, head), self._own(x, width, head), cos, sin, scratch, self.node.head_dim
             )
         for index, number in enumerate(self.heads):
             state.result(
@@ -130,24 +130,24 @@ class AttentionLowering:
             dealt = np.arange(self.capacity * positions.ways, dtype=np.float32)
             return dealt.reshape(self.rounds, positions.ways, POSITION_BLOCK)[:, positions.way]
 
+        def two_rows(words: int) -> tl.Tile:
+            return tl.Tile.dense(state.scratch_words(2 * words, hot), 2, words)
+
         hot = self.group * _SHORT_CONTEXT
         return kernels.Context(
             positions=positions,
             key_positions=state.memory.constant(positions, 1, self.capacity, key_positions),
             window=self._window(),
             units=state.units,
-            scores=state.scratch_words(queries * self.capacity, hot),
-            weights=state.scratch_words(queries * self.capacity // 2, hot // 2),
+            scores=two_rows(queries * self.capacity),
+            weights=two_rows(queries * self.capacity // 2),
             hidden=state.scratch_words(queries * (kernels.SUM_PERIOD + POSITION_BLOCK)),
-            staging=state.scratch_words(
-                state.units.staging_size(queries, max(self.capacity, self.node.head_dim)), hot
-            ),
         )
 
     def _attend(self, softmax: kernels.Softmax, q: tl.Tile, head: tl.Int, context: kernels.Context) -> None:
         """`softmax` and `q` have a row for each of the step's rows."""
         size = self.node.head_dim
-        for chunk in self.chunks:
+        for chunk in self.state.chunks:
             rows = chunk.rows
             kernels.attend(
                 softmax.queries(rows, size),
@@ -167,8 +167,10 @@ class AttentionLowering:
         if self.heads:
             softmax, context, width = self._softmax(self.group), self._context(), self.group_width
             for head in tl.range(len(self.heads), unroll=len(self.heads) == 1):
-                self._attend(softmax, self._band(q, head), head, context)
-                kernels.normalize(out[:, head * width : (head + 1) * width], softmax, self.node.head_dim)
+                self._attend(softmax, self._stacked(q, head), head, context)
+                for band in self.state.bands:
+                    columns = slice(head * width, (head + 1) * width)
+                    kernels.normalize(out[band, columns], softmax[band], self.node.head_dim)
 
     def _whole_heads(self, q: tl.Tile) -> Value:
         """Each head's positions are all on one slice."""
@@ -179,7 +181,7 @@ class AttentionLowering:
         if needed == shares:
             self._mix_heads(out[: state.rows], q)
         else:
-            with gather_columns(out[: state.rows], shares.of(state.slice)) as own:
+            with gather_columns(out[: state.rows], shares.of(state.slice), state.bands) as own:
                 self._mix_heads(own, q)
         return state.result(node.name + ":attention", out, node.width, held.start)
 
@@ -189,12 +191,20 @@ class AttentionLowering:
         out, softmax = state.buffer(node.width), self._softmax(self.group * len(self.heads))
         if self.heads:
             kernels.clear(softmax)
-            self._attend(softmax, self._band(q, 0), 0, self._context())
+            self._attend(softmax, self._stacked(q, 0), 0, self._context())
         own = range(self.heads.start * self.group, self.heads.stop * self.group)
         kernels.merge(
             out[: state.rows], softmax, state.scratch(node.width // node.head_dim), own, node.head_dim
         )
         return state.result(node.name + ":attention", out, node.width)
+
+    def prefetch_cache(self) -> None:
+        """Asks for the start of each of a step's caches, whose latency nothing else would hide."""
+        for head in tl.range(len(self.heads)):
+            for chunk in self.state.chunks:
+                held = tl.smaller(self.positions.held_below(chunk.position), _SHORT_CONTEXT)
+                for cache in (self.keys, self.values):
+                    tl.prefetch(self._cache(cache, head, chunk.sequence)[:held])
 
     @tl.kernel
     def lower_attention(self, q: Value, k: Value, v: Value) -> Value:
@@ -204,9 +214,9 @@ class AttentionLowering:
             queries, keys = self._rotate(q, q_name, self.group_width), self._rotate(k, k_name, size)
         with state.operation(f"{name}:kv_cache", "kv_append", [k_name, v.name], caches):
             for head in tl.range(len(self.heads)):
-                for chunk in self.chunks:
+                for chunk in state.chunks:
                     for cache, new in (
-                        (self.keys, self._band(keys, head)),
+                        (self.keys, self._stacked(keys, head)),
                         (self.values, self._own(v, size, head)),
                     ):
                         kernels.append(

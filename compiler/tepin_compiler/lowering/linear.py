@@ -5,8 +5,7 @@ from tepin_spec.isa import MAX_DIMENSION
 from .. import language as tl
 from ..graph import Linear, Node
 from ..kernels import pointwise
-from ..kernels.gather import gather_columns
-from ..kernels.matmul import parallel_matmul
+from ..kernels.matmul import parallel_matmul, prefetch_start
 from ..memory import known
 from ..placement import Shares, Split
 from ..precision import Encoding
@@ -27,52 +26,59 @@ def lower_conversion(state: State, node: Node, x: Value, encoding: Encoding) -> 
     held = state.target.placement.held[node].of(state.slice)
     out = state.buffer(len(held), encoding.format)
     with state.operation(name, f"quantize.{encoding.rule or 'bf16'}", [x.name], [name]):
-        if encoding.rule:
-            state.prepare_to_write(out)
-        pointwise.convert(out[: state.rows], x.columns(held)[: state.rows], encoding.rule)
+        for band in state.bands:
+            pointwise.convert(out[band], x.columns(held)[band], encoding.rule)
     return state.result(name, out, node.width, held.start)
 
 
-def _product(state: State, node: Linear, out: tl.Tile, x: Value, columns: range, depth: range) -> None:
+def _own_columns(state: State, node: Linear) -> range:
+    placement = state.target.placement
+    match placement.splits[node]:
+        case Split.COLUMNS:
+            return placement.held[node].of(state.slice)
+        case Split.GATHERED_COLUMNS:
+            return Shares.even(node.width, placement.slices).of(state.slice)
+    return range(node.width)
+
+
+def _weight(state: State, node: Linear) -> tl.Tile:
+    depth = state.target.placement.held[node.x].of(state.slice)
     encoding = state.target.operands[node.role].weight
-    weight = state.matrix(node.weight, node.parameters[node.weight], columns, depth, encoding)
-    for strip in strips(len(columns), -(-len(columns) // STRIP_COLUMNS)):
-        staging = state.scratch_words(
-            state.units.staging_size(state.target.max_rows, strip.stop - strip.start)
-        )
-        parallel_matmul(out[: state.rows, strip], x.tile[: state.rows], weight[strip].T, staging, state.units)
+    return state.matrix(node.weight, node.parameters[node.weight], _own_columns(state, node), depth, encoding)
+
+
+def prefetch_weight(state: State, node: Linear, size: int) -> None:
+    """Asks for about `size` bytes of the weights that the layer reads first."""
+    prefetch_start(_weight(state, node), size, state.units)
+
+
+def _product(state: State, out: tl.Tile, x: tl.Tile, weight: tl.Tile) -> None:
+    columns = known(weight.rows)
+    for strip in strips(columns, -(-columns // STRIP_COLUMNS)):
+        parallel_matmul(out[:, strip], x, weight[strip].T, state.units)
 
 
 def _add_bias(state: State, node: Linear, out: tl.Tile, columns: range) -> None:
     if node.bias:
-        part = out[: state.rows]
-        pointwise.add(part, part, state.vector(f"{node.name}.bias", node.width, columns))
+        pointwise.add(out, out, state.vector(f"{node.name}.bias", node.width, columns))
 
 
 @tl.kernel
 def lower_linear(state: State, node: Linear, x: Value) -> Value:
-    placement, whole = state.target.placement, range(node.width)
-    depth = range(x.first, x.first + known(x.tile.columns))
+    placement, columns = state.target.placement, _own_columns(state, node)
+    split = placement.splits[node]
     with state.operation(node.name, "linear", [x.name, *node.parameters], [node.name]):
-        match placement.splits[node]:
-            case Split.COLUMNS:
-                held = placement.held[node].of(state.slice)
-                out = state.buffer(len(held))
-                _product(state, node, out, x, held, depth)
-                _add_bias(state, node, out, held)
-                return state.result(node.name, out, node.width, held.start)
-            case Split.GATHERED_COLUMNS:
-                share, out = (
-                    Shares.even(node.width, placement.slices).of(state.slice),
-                    state.buffer(node.width),
-                )
-                with gather_columns(out[: state.rows], share) as own:
-                    _product(state, node, own, x, share, depth)
-                    _add_bias(state, node, own, share)
-            case Split.DEPTH:
-                out = state.buffer(node.width)
-                _product(state, node, out, x, whole, depth)
-                if placement.slices > 1:
-                    tl.all_reduce_sum(out[: state.rows], out[: state.rows])
-                _add_bias(state, node, out, whole)
-        return state.result(node.name, out, node.width)
+        weight = _weight(state, node)
+        if split == Split.GATHERED_COLUMNS:
+            pitch = Shares.even(node.width, placement.slices).pitch
+            out, own = state.buffer(pitch * placement.slices), state.scratch(pitch)
+        else:
+            out = own = state.buffer(len(columns))
+        for band in state.bands:
+            _product(state, own[band], x.tile[band], weight)
+            if split == Split.DEPTH and placement.slices > 1:
+                tl.all_reduce_sum(out[band], out[band])
+            _add_bias(state, node, own[band, : len(columns)], columns)
+            if split == Split.GATHERED_COLUMNS:
+                tl.all_gather(out[band], own[band])
+    return state.result(node.name, out, node.width, columns.start if split == Split.COLUMNS else 0)

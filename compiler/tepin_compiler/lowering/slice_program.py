@@ -13,12 +13,15 @@ from ..assembly.syntax import split_constant
 from ..graph import Add, Attention, GatedSilu, Linear, Node, RmsNorm, in_order
 from ..kernels import pointwise
 from ..kernels.argmax import argmax
-from ..kernels.request import Chunks, Request, embed, find_chunks, select_outputs
+from ..kernels.request import Chunks, Request, embed, find_chunks, only_chunk, select_outputs
 from ..memory import Memory, known
 from ..precision import BF16, Encoding
 from .attention import AttentionLowering
-from .linear import STRIP_COLUMNS, lower_conversion, lower_linear, strips
+from .linear import STRIP_COLUMNS, lower_conversion, lower_linear, prefetch_weight, strips
 from .state import State, Target, Value
+
+# The parts of the L1 that decoding fills with weights during a norm or attention, and during the activation.
+_GAP_SHARE, _SHORT_GAP_SHARE = 0.4, 0.15
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,22 +40,20 @@ class SliceProgram:
 
 def _lower_norm(state: State, node: RmsNorm, x: Value) -> Value:
     held = state.target.placement.held[node].of(state.slice)
-    out, source = state.buffer(len(held)), x.columns(held)[: state.rows]
+    out, runs = state.buffer(len(held)), len(held) // node.size
     with state.operation(node.name, "rms_norm", [x.name, *node.parameters], [node.name]):
         if held:
-            result, scale = out[: state.rows], state.scratch(len(held) // node.size)
-            if len(held) > node.size:
-                if not source.is_dense:
-                    packed = state.scratch(len(held))
-                    tl.copy(packed, source)
-                    source = packed
-                result, source, scale = (
-                    result.split_rows(node.size),
-                    source.split_rows(node.size),
-                    scale.split_rows(1),
-                )
             weight = state.vector(f"{node.name}.weight", node.size, range(node.size))
-            pointwise.rms_norm(result, source, weight, node.epsilon, scale)
+            source, scales = x.columns(held), state.scratch(runs)
+            packed = state.scratch(len(held)) if runs > 1 and not source.is_dense else None
+            for band in state.bands:
+                result, rows, scale = out[band], source[band], scales[band]
+                if packed:
+                    tl.copy(packed[band], rows)
+                    rows = packed[band]
+                if runs > 1:
+                    result, rows = result.split_rows(node.size), rows.split_rows(node.size)
+                pointwise.rms_norm(result, rows, weight, node.epsilon, scale.split_rows(1))
     return state.result(node.name, out, node.width, held.start)
 
 
@@ -61,8 +62,19 @@ def _lower_pair(state: State, node: Add | GatedSilu, a: Value, b: Value, into: V
     out = into or state.result(node.name, state.buffer(len(held)), node.width, held.start)
     kernel, kind = (pointwise.add, "add") if isinstance(node, Add) else (pointwise.gated_silu, "gated_silu")
     with state.operation(node.name, kind, [a.name, b.name], [out.name]):
-        kernel(*(value.columns(held)[: state.rows] for value in (out, a, b)))
+        for band in state.bands:
+            kernel(*(value.columns(held)[band] for value in (out, a, b)))
     return out
+
+
+def _fill_gap(state: State, reader: Linear, signal: Value) -> None:
+    """Keeps the HBM busy with `reader`'s weights between two products, from when `signal` is written.
+
+    The core runs far ahead of the units, and an earlier prefetch would only slow the product before.
+    """
+    share = _SHORT_GAP_SHARE if isinstance(reader.x, GatedSilu) else _GAP_SHARE
+    tl.wait_for(signal.tile)
+    prefetch_weight(state, reader, int(share * state.target.config.l1_kib * 1024))
 
 
 def _lower_graph(
@@ -71,6 +83,7 @@ def _lower_graph(
     """Lowers each node in turn, freeing a result after its last use. `in_place` puts `result` in `stream`."""
     nodes = in_order(result)
     uses = Counter(source for node in nodes for source in node.inputs)
+    first_readers = {node.x: node for node in reversed(nodes) if isinstance(node, Linear)}
     values: dict[Node, Value] = {state.target.model.stream: stream}
     converted: dict[Node, dict[Encoding, Value]] = {node: {} for node in nodes}
     for node in nodes:
@@ -81,8 +94,13 @@ def _lower_graph(
             encoding, forms = state.target.operands[node.role].activation, converted[node.x]
             if encoding not in forms:
                 forms[encoding] = lower_conversion(state, node.x, inputs[0], encoding)
+                if state.is_decoding and not isinstance(node.x, Attention):
+                    _fill_gap(state, node, values[node.x.inputs[-1]])
             values[node] = lower_linear(state, node, forms[encoding])
         elif isinstance(node, Attention):
+            if state.is_decoding:
+                attention[node].prefetch_cache()
+                _fill_gap(state, first_readers[node], values[node.k])
             values[node] = attention[node].lower_attention(*inputs)
         elif isinstance(node, Add | GatedSilu):
             into = stream if in_place and node is result else None
@@ -131,9 +149,20 @@ def step(state: State, request_address: int, argmax_address: int, layer_address:
     attention: dict[Node, AttentionLowering] = {
         node: AttentionLowering(state, node, chunks) for node in model.nodes() if isinstance(node, Attention)
     }
-    for state.layer in tl.range(model.layers, unroll=False):
-        tl.store(layer_address, state.layer)
-        _lower_graph(state, model.layer, stream, attention, in_place=True)
+
+    def layers() -> None:
+        for state.layer in tl.range(model.layers, unroll=False):
+            tl.store(layer_address, state.layer)
+            _lower_graph(state, model.layer, stream, attention, in_place=True)
+
+    mark, count = state.memory.mark(), state.rows
+    with tl.when(count > 1):
+        state.chunks = chunks
+        layers()
+    # Decoding has its own code, in which nearly every size and address is a constant.
+    with tl.when(count == 1), state.memory.repeat(mark):
+        state.rows, state.chunks = 1, [only_chunk(request)]
+        layers()
 
     name = "model:select_outputs"
     selected = state.result(name, state.buffer(model.stream.width), model.stream.width)

@@ -1,6 +1,6 @@
 """What every part of lowering shares."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
@@ -11,12 +11,11 @@ from tepin_spec.program import Operation
 from .. import language as tl
 from ..graph import Model
 from ..kernels.matmul import Units
+from ..kernels.request import Bands, Chunk
 from ..memory import Memory, known
 from ..placement import Placement
 from ..precision import FP32, Encoding, Operands
 from ..weights import WeightPiece
-
-_PREFETCH_SHARE = 4  # a prefetch fills at most this part of the L1
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,6 +55,7 @@ class State:
     trace: tl.Trace
     rows: tl.Int = 0
     layer: tl.Int = 0
+    chunks: Iterable[Chunk] = ()
     operations: dict[Operation, int] = field(default_factory=dict)
     _scratch: list[int] = field(default_factory=list)
 
@@ -63,18 +63,27 @@ class State:
     def units(self) -> Units:
         return Units.of(self.target.config)
 
+    @property
+    def bands(self) -> Bands:
+        return Bands(self.rows)
+
+    @property
+    def is_decoding(self) -> bool:
+        """Whether this is the version of the code for a step of one row."""
+        return isinstance(self.rows, int)
+
     @contextmanager
     def operation(
         self, name: str, kind: str, inputs: Sequence[str], outputs: Sequence[str]
     ) -> Iterator[None]:
         """Gives instructions to an operation (PROG-9), and frees its scratch memory afterwards."""
         entry = Operation(name=name, kind=kind, inputs=tuple(inputs), outputs=tuple(outputs))
-        before = len(self.trace.steps)
+        before = self.trace.issued
         with self.trace.attribute_to(self.operations.setdefault(entry, len(self.operations))):
             yield
         while self._scratch:
             self.memory.release(self._scratch.pop())
-        if len(self.trace.steps) > before:
+        if self.trace.issued > before:
             self.memory.end_operation()
 
     def buffer(self, columns: int, format: Format = Format.F32) -> tl.Tile:
@@ -91,14 +100,6 @@ class State:
         self._scratch.append(address := self.memory.take(4 * count, 4 * hot))
         return address
 
-    def prepare_to_write(self, tile: tl.Tile) -> None:
-        """Prefetches the first rows of a tile that will be written in parts of lines.
-
-        Each such write would otherwise wait for its line, one after another (MEM-6).
-        """
-        if fitting := self.target.config.l1_kib * 1024 // _PREFETCH_SHARE // max(1, known(tile.stride)):
-            tl.prefetch(tile[: tl.smaller(self.rows, min(fitting, self.target.max_rows))])
-
     def result(self, name: str, tile: tl.Tile, width: int, first: int = 0) -> Value:
         """Names a tile as columns of a logical tensor. Columns past `width` are left out."""
         tile = replace(tile, columns=min(known(tile.columns), width - first))
@@ -112,4 +113,5 @@ class State:
         return self.memory.weight(WeightPiece(name, shape, rows, columns, encoding, layers), self.layer)
 
     def vector(self, name: str, size: int, part: range) -> tl.Tile:
-        return self.matrix(name, (size,), range(1), part, FP32)
+        """Every row reads it, so it is no stream."""
+        return replace(self.matrix(name, (size,), range(1), part, FP32), stream=False)
