@@ -27,6 +27,8 @@ CONFIGS = [
         marks=pytest.mark.regress,
     ),
 ]
+# The crowded cache is hardly larger than one port's lookahead, so hinted lines evict one another there.
+ROOMY = CONFIGS[:2]
 ROUGH = "jitter=60 hbm_stall=20 stall=20 idle=10 stream=30 prefetch=5 bad_every=17"
 MOST_AHEAD = 31
 ONE_SET = "lines=32 one_set=1"
@@ -111,7 +113,7 @@ def test_every_port_in_one_set_finishes(config):
     assert conflicts["fills"] > 200
 
 
-@pytest.mark.parametrize("config", CONFIGS)
+@pytest.mark.parametrize("config", ROOMY)
 @pytest.mark.parametrize("stride", [64, 576, 4096])
 def test_a_stream_takes_a_cycle_a_line(config, stride):
     """MEM-6, PORT-4. The latency is the one at which `lines_in_flight` fills give a line a cycle."""
@@ -162,7 +164,7 @@ def test_prefetched_lines_wait_for_their_reader_but_not_for_ever(config, floods,
     assert reader["fills"] == (0 if kept else count)
 
 
-@pytest.mark.parametrize("config", CONFIGS)
+@pytest.mark.parametrize("config", ROOMY)
 def test_prefetching_what_a_unit_reads_costs_it_nothing(config):
     script = f"latency={config.lines_in_flight} sequential=1 stream=100 lines=2000 tensor0_read=2000"
     (alone,), (helped,) = run(config, f"{script} go"), run(config, f"{script} walk=2000 go")
@@ -189,7 +191,8 @@ def test_the_stream_prefetcher_leads_a_cold_run_by_a_quarter(config):
 def test_streamed_lines_are_evicted_first(config, stream, size, kept):
     hot = "base=0 stream=0 lines=32 load=32 go"
     flood = f"base=65536 stream={stream} size={size} lines=3000 tensor0_read=3000 go size=0"
-    *_, again = run(config, f"sequential=1 {hot} {flood} {hot}")
+    settle = "lines=1 load=100 go"  # The stream prefetcher finishes.
+    *_, again = run(config, f"sequential=1 {hot} {flood} {settle} {hot}")
     assert again["fills"] == (0 if kept else 32)
 
 
@@ -205,7 +208,7 @@ def test_a_port_whose_hinted_lines_were_evicted_hints_them_again(config):
     assert resumed["cycles"] < count + 4 * 200
 
 
-@pytest.mark.parametrize("config", CONFIGS)
+@pytest.mark.parametrize("config", ROOMY)
 def test_slow_ports_keep_their_pace(config):
     """Each takes a response one cycle in four, and evicts what the other has hinted if it can."""
     script = "sequential=1 lines=3000 stall=75 stream=100 tensor0_read=3000 vector_read0=3000 go"
