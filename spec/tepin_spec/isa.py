@@ -106,7 +106,7 @@ class Csr(IntEnum):
 
 @dataclass(frozen=True)
 class Operand:
-    """A field of an instruction word. Each piece is (lowest bit in the word, width, lowest bit in the value)."""
+    """A field of an instruction. Each piece is (lowest bit in the word, width, lowest bit in the value)."""
 
     name: str
     pieces: tuple[tuple[int, int, int], ...]
