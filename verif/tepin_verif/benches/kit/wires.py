@@ -12,6 +12,7 @@ from typing import Any
 
 import cocotb
 from cocotb.clock import Clock
+from cocotb.handle import Immediate
 from cocotb.triggers import Event, RisingEdge, Timer
 
 from tepin_spec.ports import Channel
@@ -187,6 +188,8 @@ class Wires:
         self._drivers: list[Source | Sink] = []
         self._waiters: list[tuple[Callable[[], object], Event]] = []
         self._out_of_reset = Event()
+        # Every signal starts random, and a clock that starts high looks like an edge before the reset.
+        dut.clk.value = Immediate(0)
         dut.rst.value = 0
         for channel in channels.values():
             for pin in channel.pins():
