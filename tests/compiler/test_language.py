@@ -161,3 +161,19 @@ MX = tl.Tile(0, 4, 64, 64, Format.E4M3, tl.Scales(0, 4))
 def test_a_mistake_points_at_the_kernel(kernel, message):
     with pytest.raises(tl.KernelError, match=rf"^test_language.py:\d+: .*{message}"), tl.Trace():
         kernel()
+
+
+def test_a_condition_known_at_compile_time_leaves_no_branch_and_no_stale_state():
+    def kernel():
+        out = tl.Tile.dense(OUTPUT, 1, 2)
+        with tl.when(False):
+            tl.copy(out[:, 0], 5.0)
+            tl.copy(out[:, 1], 7.0)
+        with tl.when(True):
+            tl.copy(out[:, 1], 7.0)
+
+    with tl.Trace() as trace:
+        kernel()
+    assert trace.issued == 1
+    assert all(step.target is None for step in trace.steps)
+    assert run(kernel, [0], 2, np.float32)[0].tolist() == [0, 7]

@@ -119,6 +119,14 @@ def test_a_context_longer_than_2048(host, random_model, name, mode):
     assert_as_close_as_the_twin(host(program, mode=mode).score(tokens, [2099]), folder, tokens, "bf16")
 
 
+@pytest.mark.parametrize(("name", "slices"), [("llama", 2), ("ragged", 4), ("narrow", 2)])
+def test_decoding_in_a_long_context_gives_the_bits_of_a_prefill(host, random_model, name, slices):
+    program = compile_model(random_model(**MODELS[name]), CHIPS[slices], max_context=640)
+    tokens = tokens_for(program, 640)
+    alone = [*range(253, 259), *range(478, 484), *range(509, 515), 600, 601, 639]
+    assert_same_bits(host(program).score(tokens, alone), host(program).score(tokens))
+
+
 def test_a_vocabulary_wider_than_an_instruction(host, random_model):
     folder = random_model(**MODELS["narrow"] | {"vocab_size": 140_001})
     program = compile_model(folder, replace(CHIPS[2], tensor_units=2), "bf16")

@@ -19,6 +19,8 @@ from .request import Bands, Chunk
 SUM_PERIOD = 64  # of `reduce_sum`'s partial sums (VU-3), and so of the places where a window may start
 NO_PEAK = -3e38  # finite, so that a query that sees none of this slice's positions gives no NaN
 _LINE_OF_BF16 = 32
+LONG_CONTEXT = 256  # positions on one slice
+_COVER = 4  # a product over this part of the positions takes as long as two vector passes over the rest
 
 
 @dataclass(frozen=True)
@@ -105,6 +107,44 @@ def _hide_distant(
     tl.select(scores, hidden, -math.inf, scores)
 
 
+def _score(scores: tl.Tile, queries: tl.Tile, keys: tl.Tile, units: Units) -> None:
+    """Scaled so that `exp2` gives the softmax's weights."""
+    assert isinstance(queries.columns, int)
+    parallel_matmul(scores, queries, keys.T, units)
+    tl.multiply(scores, scores, LOG2_E / math.sqrt(queries.columns))
+
+
+def _weigh(weights: tl.Tile, scores: tl.Tile, peak: tl.Tile) -> None:
+    tl.subtract(scores, scores, peak)
+    tl.exp2(weights, scores)
+
+
+@tl.kernel
+def _attend_overlapped(
+    out: Softmax,
+    queries: tl.Tile,
+    cache: tuple[tl.Tile, tl.Tile],
+    scratch: tuple[tl.Tile, tl.Tile],
+    units: Units,
+) -> None:
+    """The same bits where nothing is hidden (TU-3). Each product is cut in two, to overlap the softmax."""
+    (keys, values), (scores, weights) = cache, scratch
+    short = scores.columns // (_COVER * _LINE_OF_BF16) * _LINE_OF_BF16
+    last = tl.round_up(scores.columns - short, _LINE_OF_BF16)
+    for part, peak in ((slice(0, last), out.peak), (slice(last, None), out.total)):
+        _score(scores[:, part], queries, keys[part], units)
+        tl.reduce_max(peak, scores[:, part])
+    tl.maximum(out.peak, out.peak, out.total)
+    first, rest = slice(0, short), slice(short, None)
+    _weigh(weights[:, first], scores[:, first], out.peak)
+    tl.prefetch(values[: LONG_CONTEXT // _COVER])
+    parallel_matmul(out.mixed, weights[:, first], values[first], units)
+    tl.wait_for(scores)  # or the rest would reach the vector unit first
+    _weigh(weights[:, rest], scores[:, rest], out.peak)
+    parallel_matmul(out.mixed, weights[:, rest], values[rest], units, accumulate=True)
+    tl.reduce_sum(out.total, weights)
+
+
 @tl.kernel
 def attend(
     out: Softmax,
@@ -116,7 +156,6 @@ def attend(
     context: Context,
 ) -> None:
     """One chunk's queries against its sequence's cache. With nothing to see here, `out` is left as it is."""
-    assert isinstance(queries.columns, int)
     held_below, window = context.positions.held_below, context.window
     end = chunk.position + chunk.count
     start: tl.Int = 0
@@ -128,10 +167,13 @@ def attend(
     turn = chunk.number % 2
     scores = tl.Tile.dense(context.scores[turn].address, queries.rows, pitch)[:, :length]
     weights = tl.Tile.dense(context.weights[turn].address, queries.rows, pitch, Format.BF16)[:, :length]
+    cache = keys[start:stop], values[start:stop]
 
-    with tl.when(length > 0):
-        parallel_matmul(scores, queries, keys[start:stop].T, context.units)
-        tl.multiply(scores, scores, LOG2_E / math.sqrt(queries.columns))
+    may_overlap = isinstance(chunk.count, int) and not window
+    with tl.when(may_overlap), tl.when(length >= LONG_CONTEXT):
+        _attend_overlapped(out, queries, cache, (scores, weights), context.units)
+    with tl.when(length > 0), tl.when(not may_overlap or length < LONG_CONTEXT):
+        _score(scores, queries, cache[0], context.units)
         with tl.when(chunk.count > 1):
             own = slice(held_below(chunk.position) - start, length)
             _hide_later(scores[:, own], query_positions, key_positions[:, own], context.hidden)
@@ -144,10 +186,9 @@ def attend(
         tl.reduce_max(out.peak, scores)
         if context.positions.ways > 1:
             tl.maximum(out.peak, out.peak, NO_PEAK)
-        tl.subtract(scores, scores, out.peak)
-        tl.exp2(weights, scores)
+        _weigh(weights, scores, out.peak)
         tl.reduce_sum(out.total, weights)
-        parallel_matmul(out.mixed, weights, values[start:stop], context.units)
+        parallel_matmul(out.mixed, weights, cache[1], context.units)
 
 
 @tl.kernel

@@ -43,8 +43,10 @@ def _kept(b: tl.Tile | tl.Transposed) -> tl.Tile | tl.Transposed:
 
 
 @tl.kernel
-def parallel_matmul(out: tl.Tile, a: tl.Tile, b: tl.Tile | tl.Transposed, units: Units) -> None:
-    """out = a × b, in parts that write different bytes, so that they run together (TILE-8)."""
+def parallel_matmul(
+    out: tl.Tile, a: tl.Tile, b: tl.Tile | tl.Transposed, units: Units, *, accumulate: bool = False
+) -> None:
+    """As `tl.matmul`, in parts that write different bytes, so that they run together (TILE-8)."""
     rows, columns, rows_for_all = out.rows, out.columns, units.count * units.tile_rows
     if not (isinstance(rows, int) and rows <= units.tile_rows):
         b = _kept(b)
@@ -52,12 +54,12 @@ def parallel_matmul(out: tl.Tile, a: tl.Tile, b: tl.Tile | tl.Transposed, units:
         height = units.height(a)
         for top in tl.range(0, rows, height):
             part = slice(top, tl.smaller(top + height, rows))
-            tl.matmul(out[part], a[part], b)
+            tl.matmul(out[part], a[part], b, accumulate=accumulate)
     with tl.when(rows < rows_for_all):
         width = units.width(columns)
         for left in tl.range(0, columns, width):
             strip = slice(left, tl.smaller(left + width, columns))
-            tl.matmul(out[:, strip], a, b[:, strip])
+            tl.matmul(out[:, strip], a, b[:, strip], accumulate=accumulate)
 
 
 @tl.kernel

@@ -198,6 +198,11 @@ class AttentionLowering:
         )
         return state.result(node.name + ":attention", out, node.width)
 
+    def is_context_short(self) -> tl.Condition | bool:
+        """Of a step of one row."""
+        (chunk,) = self.state.chunks
+        return self.positions.held_below(chunk.position) < kernels.LONG_CONTEXT
+
     def prefetch_cache(self) -> None:
         """Asks for the start of each of a step's caches, whose latency nothing else would hide."""
         for head in tl.range(len(self.heads)):

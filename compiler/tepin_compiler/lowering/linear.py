@@ -11,13 +11,19 @@ from ..placement import Shares, Split
 from ..precision import Encoding
 from .state import State, Value
 
-STRIP_COLUMNS = MAX_DIMENSION // 64 * 64
+_NARROWEST_STRIP, _WIDEST_STRIP = 3072, MAX_DIMENSION // 64 * 64
+_STRIPS = 4
 
 
-def strips(columns: int, count: int) -> list[slice]:
-    """`count` runs of columns that each fit one instruction. The last may be short or empty."""
-    edges = [min(index * STRIP_COLUMNS, columns) for index in range(count + 1)]
-    return [slice(edges[index], edges[index + 1]) for index in range(count)]
+def strip_width(columns: int) -> int:
+    """A strip fits one instruction. A wide result has several, so that its reader overlaps its product."""
+    return min(max(-(-columns // (64 * _STRIPS)) * 64, _NARROWEST_STRIP), _WIDEST_STRIP)
+
+
+def strips(columns: int, pitch: int) -> list[slice]:
+    """The strips of `pitch` columns, cut off after `columns`. The last may be short or empty."""
+    width = strip_width(pitch)
+    return [slice(min(left, columns), min(left + width, columns)) for left in range(0, pitch, width)]
 
 
 def lower_conversion(state: State, node: Node, x: Value, encoding: Encoding) -> Value:
@@ -49,12 +55,14 @@ def _weight(state: State, node: Linear) -> tl.Tile:
 
 def prefetch_weight(state: State, node: Linear, size: int) -> None:
     """Asks for about `size` bytes of the weights that the layer reads first."""
-    prefetch_start(_weight(state, node), size, state.units)
+    weight = _weight(state, node)
+    columns = known(weight.rows)
+    prefetch_start(weight[: min(columns, strip_width(columns))], size, state.units)
 
 
 def _product(state: State, out: tl.Tile, x: tl.Tile, weight: tl.Tile) -> None:
     columns = known(weight.rows)
-    for strip in strips(columns, -(-columns // STRIP_COLUMNS)):
+    for strip in strips(columns, columns):
         parallel_matmul(out[:, strip], x, weight[strip].T, state.units)
 
 

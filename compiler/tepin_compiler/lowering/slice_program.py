@@ -2,6 +2,7 @@
 
 import struct
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from tepin_spec.config import LINE_BYTES
@@ -17,7 +18,7 @@ from ..kernels.request import Chunks, Request, embed, find_chunks, only_chunk, s
 from ..memory import Memory, known
 from ..precision import BF16, Encoding
 from .attention import AttentionLowering
-from .linear import STRIP_COLUMNS, lower_conversion, lower_linear, prefetch_weight, strips
+from .linear import lower_conversion, lower_linear, prefetch_weight, strip_width, strips
 from .state import State, Target, Value
 
 # The parts of the L1 that decoding fills with weights during a norm or attention, and during the activation.
@@ -62,6 +63,8 @@ def _lower_pair(state: State, node: Add | GatedSilu, a: Value, b: Value, into: V
     out = into or state.result(node.name, state.buffer(len(held)), node.width, held.start)
     kernel, kind = (pointwise.add, "add") if isinstance(node, Add) else (pointwise.gated_silu, "gated_silu")
     with state.operation(node.name, kind, [a.name, b.name], [out.name]):
+        if state.is_decoding and isinstance(node, Add):
+            tl.prefetch(a.tile[:1])  # whole matrices have passed through the L1 since its last use
         for band in state.bands:
             kernel(*(value.columns(held)[band] for value in (out, a, b)))
     return out
@@ -100,7 +103,9 @@ def _lower_graph(
         elif isinstance(node, Attention):
             if state.is_decoding:
                 attention[node].prefetch_cache()
-                _fill_gap(state, first_readers[node], values[node.k])
+                # A long cache keeps the HBM busy itself, and needs the room in the L1.
+                with tl.when(attention[node].is_context_short()):
+                    _fill_gap(state, first_readers[node], values[node.k])
             values[node] = attention[node].lower_attention(*inputs)
         elif isinstance(node, Add | GatedSilu):
             into = stream if in_place and node is result else None
@@ -129,13 +134,24 @@ def _lower_embedding(state: State, request: Request) -> Value:
 def _lower_argmax(state: State, logits: Value, address: int) -> None:
     target, name = state.target, f"{logits.name}:argmax"
     pitch = target.placement.held[target.model.logits].pitch
-    count = -(-pitch // STRIP_COLUMNS)
     out = tl.Tile.dense(address, target.max_rows, 1)
     state.memory.describe(name, out, (target.max_rows, 1), (0, 0), element="u32")
     with state.operation(name, "argmax", [logits.name], [name]):
-        parts = [logits.tile[: state.rows, strip] for strip in strips(known(logits.tile.columns), count)]
+        parts = [logits.tile[: state.rows, strip] for strip in strips(known(logits.tile.columns), pitch)]
+        count = len(parts)
         own, gathered = state.scratch(2 * count), state.scratch(2 * count * target.placement.slices)
-        argmax(out[: state.rows], parts, own, gathered, pitch, STRIP_COLUMNS)
+        argmax(out[: state.rows], parts, own, gathered, pitch, strip_width(pitch))
+
+
+def _versions(state: State) -> Iterator[None]:
+    """Lowers its body twice on the same buffers: for several rows, and with constant sizes for one."""
+    mark, rows = state.memory.mark(), state.rows
+    with tl.when(rows > 1):
+        yield
+    with tl.when(rows == 1), state.memory.repeat(mark):
+        state.rows = 1
+        yield
+    state.rows = rows
 
 
 @tl.kernel
@@ -150,25 +166,17 @@ def step(state: State, request_address: int, argmax_address: int, layer_address:
         node: AttentionLowering(state, node, chunks) for node in model.nodes() if isinstance(node, Attention)
     }
 
-    def layers() -> None:
+    for _ in _versions(state):
+        state.chunks = [only_chunk(request)] if state.is_decoding else chunks
         for state.layer in tl.range(model.layers, unroll=False):
             tl.store(layer_address, state.layer)
             _lower_graph(state, model.layer, stream, attention, in_place=True)
-
-    mark, count = state.memory.mark(), state.rows
-    with tl.when(count > 1):
-        state.chunks = chunks
-        layers()
-    # Decoding has its own code, in which nearly every size and address is a constant.
-    with tl.when(count == 1), state.memory.repeat(mark):
-        state.rows, state.chunks = 1, [only_chunk(request)]
-        layers()
 
     name = "model:select_outputs"
     selected = state.result(name, state.buffer(model.stream.width), model.stream.width)
     with state.operation(name, "select_outputs", [stream.name], [name]):
         state.rows = select_outputs(selected.tile, stream.tile, request)
-    with tl.when(state.rows > 0):
+    for _ in _versions(state):
         logits = _lower_graph(state, model.logits, selected, attention, in_place=False)
         _lower_argmax(state, logits, argmax_address)
     return logits
