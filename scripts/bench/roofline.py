@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -222,7 +223,7 @@ FIGURES = {
 }
 
 
-def measure(name: str, variant: str, folder: Path, config: ChipConfig) -> dict[str, object]:
+def measure(name: str, variant: str, folder: Path, config: ChipConfig) -> dict[str, Any]:
     report(f"measuring {name} on {variant}")
     cycles, work = FIGURES[name].measure(folder, VARIANTS[variant](config))
     roofline, bound = work.roofline(config)
