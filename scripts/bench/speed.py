@@ -41,8 +41,8 @@ def hugging_face_token(folder: Path) -> float:
     torch.set_num_threads(2)
     model, token = load_model(folder, torch.float32), torch.tensor([PROMPT])
     with torch.inference_mode():
-        cache = model(token).past_key_values
-        return statistics.median(seconds(lambda: model(token, past_key_values=cache)) for _ in range(21))
+        cache = model(token).cache
+        return statistics.median(seconds(lambda: model(token, cache=cache)) for _ in range(21))
 
 
 def decode_token(backend: str, program: Program) -> float:

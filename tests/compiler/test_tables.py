@@ -105,7 +105,7 @@ def test_operations_have_the_names_and_outputs_of_hugging_faces_modules(host, ra
                 lambda _, __, out, name=name: expected.update({name: out[0].flatten(1)})
             )
     with torch.no_grad():
-        cache = model(torch.tensor([TOKENS]), use_cache=True).past_key_values
+        cache = model(torch.tensor([TOKENS]), use_cache=True).cache
     watcher = watch(host, folder, chip, "bf16")
     assert len(expected) == 2 * 11 + 2
     for name, values in expected.items():
