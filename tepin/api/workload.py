@@ -15,8 +15,6 @@ from tepin_verif.tokenizer import Tokenizer
 
 from .arguments import DEFAULT_CONFIG, DEFAULT_PRECISION, Config, PathLike, positive
 
-DEFAULT_CONTEXT = 2048
-
 
 @dataclass(frozen=True)
 class Input:
@@ -75,6 +73,7 @@ class Workload:
 
     def _open_checkpoint(self, config: Config | None, precision: str | None, max_context: int | None) -> None:
         from tepin_compiler import PRECISIONS, inspect_model
+        from tepin_compiler.compile import DEFAULT_CONTEXT
 
         self.config = load_config(DEFAULT_CONFIG if config is None else config)
         self.precision = DEFAULT_PRECISION if precision is None else precision

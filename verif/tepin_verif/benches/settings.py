@@ -9,6 +9,9 @@ from tepin_spec.config import ChipConfig
 
 _VARIABLE = "TEPIN_BENCH"
 
+MISSED_THE_GATE = "KL to the golden"
+"""Marks a failure of the top bench's model on fsim before the RTL runs it: not the RTL's fault."""
+
 
 @dataclass(frozen=True)
 class Settings:

@@ -7,11 +7,9 @@ from tepin_spec.config import ChipConfig
 from tepin_spec.ports import IPS
 
 from ..benches import BenchResult, run_bench
+from ..benches.settings import MISSED_THE_GATE
 from ..progress import Progress
 from .result import Comparison, judged
-
-# The top bench's model must pass the gate on fsim before the RTL runs it, so this failure is not the RTL's.
-_MISSED_THE_GATE = "KL to the golden"
 
 
 def compare_ips(config: ChipConfig, seed: int, out_dir: Path, progress: Progress) -> Comparison:
@@ -44,7 +42,7 @@ def _judge(name: str, results: Sequence[BenchResult], subject: str) -> Compariso
         result.bench: {
             "tests": len(result.tests),
             "failed": len(result.failures),
-            "missed_gate": sum(_MISSED_THE_GATE in test.message for test in result.failures),
+            "missed_gate": sum(MISSED_THE_GATE in test.message for test in result.failures),
             "compared": result.compared,
         }
         for result in results
