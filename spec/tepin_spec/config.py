@@ -13,6 +13,7 @@ from .files import read_text
 
 CONFIG_VERSION = 1
 LINE_BYTES = 64
+MAX_CHIPS = 256
 _MAX_FILE_BYTES = 64 * 1024
 
 
@@ -121,6 +122,11 @@ class ChipConfig:
     def lines_in_flight(self) -> int:
         """Bandwidth × latency in lines: the fills that the L1 must keep outstanding."""
         return math.ceil(self.hbm_bytes_per_cycle * self.hbm_latency / LINE_BYTES)
+
+    @property
+    def scale_up_packets(self) -> int:
+        """The requests that the scale-up port stores (ETH-5): 64 for each slice, as a power of two."""
+        return max(MAX_CHIPS, 64 << (self.slices - 1).bit_length())
 
     def to_dict(self) -> dict[str, Any]:
         return asdict(self)

@@ -5,6 +5,7 @@ from enum import IntEnum, IntFlag
 CHIP_ID = 0x5450_0001
 SLICE_BASE = 0x1000
 SLICE_STRIDE = 0x40
+LINK_TIMEOUT_AT_RESET = 1 << 20
 
 
 class Register(IntEnum):
@@ -21,6 +22,8 @@ class Register(IntEnum):
     TRAP_PC = 0x20
     CYCLES_LOW = 0x24
     CYCLES_HIGH = 0x28
+    SYSTEM = 0x2C
+    LINK_TIMEOUT = 0x30
 
 
 class SliceRegister(IntEnum):

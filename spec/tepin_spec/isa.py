@@ -35,6 +35,7 @@ class Unit(IntEnum):
     VECTOR = 1
     COLLECTIVE = 2
     PREFETCH = 3
+    REMOTE = 4
 
 
 class TensorOp(IntEnum):
@@ -61,6 +62,7 @@ class VectorOp(IntEnum):
     VSEL = 9
     VITOF = 10
     VIOTA = 11
+    VABS = 12
     VEXP2 = 16
     VRCP = 17
     VRSQRT = 18
@@ -91,6 +93,17 @@ class Scope(IntEnum):
 
 
 SCOPE_SHIFT = 5
+
+
+class RemoteOp(IntEnum):
+    """A remote instruction's funct7 (GEN-1)."""
+
+    PUT = 0
+    PUT_FLAG = 1
+    GET = 2
+
+
+PEER_CHIP_SHIFT = 8
 
 
 class Csr(IntEnum):
@@ -164,6 +177,7 @@ SCOPE = Operand("scope", ((25 + SCOPE_SHIFT, 2, 0),), count=len(Scope))
 
 TILE_SETUP_OPCODE = 0x0B
 TILE_OPCODE = 0x2B
+REMOTE_OPCODE = 0x5B
 
 
 def _family(opcode: int, operands: tuple[Operand, ...], names: str, funct7: int = 0) -> Iterator[Instruction]:
@@ -174,7 +188,8 @@ def _family(opcode: int, operands: tuple[Operand, ...], names: str, funct7: int 
 
 
 def _tile(unit: Unit, op: IntEnum, operands: tuple[Operand, ...] = (RS1, RS2)) -> Instruction:
-    return Instruction(op.name.lower().replace("_", "."), TILE_OPCODE | unit << 12 | op << 25, operands)
+    opcode = REMOTE_OPCODE if unit == Unit.REMOTE else TILE_OPCODE
+    return Instruction(op.name.lower().replace("_", "."), opcode | unit << 12 | op << 25, operands)
 
 
 SCALAR_INSTRUCTIONS = (
@@ -196,6 +211,7 @@ SCALAR_INSTRUCTIONS = (
     Instruction("ebreak", 0x0010_0073, ()),
     *_family(0x73, (RD, CSR, RS1), "- csrrw csrrs csrrc"),
     *_family(0x73, (RD, CSR, UIMM), "- - - - - csrrwi csrrsi csrrci"),
+    Instruction("wait", REMOTE_OPCODE, (RS1, RS2)),
 )
 TILE_INSTRUCTIONS = (
     Instruction("tset", TILE_SETUP_OPCODE, (SLOT, RS1, RS2, FORMAT, BROADCAST, STREAM)),
@@ -206,6 +222,7 @@ TILE_INSTRUCTIONS = (
     *(_tile(Unit.COLLECTIVE, op, (RS1, RS2, SCOPE)) for op in Collective if op < Collective.BARRIER),
     _tile(Unit.COLLECTIVE, Collective.BARRIER, (SCOPE,)),
     Instruction("prefetch", TILE_OPCODE | Unit.PREFETCH << 12, (RS1, RS2)),
+    *(_tile(Unit.REMOTE, op) for op in RemoteOp),
 )
 INSTRUCTIONS = {instruction.name: instruction for instruction in (*SCALAR_INSTRUCTIONS, *TILE_INSTRUCTIONS)}
 _MASKS = tuple((instruction.mask, instruction) for instruction in INSTRUCTIONS.values())

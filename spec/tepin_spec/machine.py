@@ -19,6 +19,8 @@ class Cause(IntEnum):
     BUS_ERROR = 6
     WRITEBACK_ERROR = 7
     COLLECTIVE_MISMATCH = 8
+    LINK_CORRUPT = 9
+    LINK_LOST = 10
 
 
 class State(IntEnum):
@@ -67,9 +69,14 @@ class RunResult:
 
 
 class Machine(Protocol):
-    """A chip and its HBM, which starts zeroed. A run that hangs or is undefined raises `ChipError`."""
+    """A system of `chips` chips and their HBM, which starts zeroed.
+
+    Slices are counted through the system, here and in a `RunResult`: chip × `config.slices` + slice. A run
+    that hangs or is undefined raises `ChipError`.
+    """
 
     config: ChipConfig
+    chips: int
 
     def write(self, slice_index: int, address: int, data: bytes | memoryview) -> None: ...
 

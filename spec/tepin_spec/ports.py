@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from .config import LINE_BYTES, ChipConfig
+from .packets import MAC_BEAT_BYTES
 
 AXI_ID_BITS = 16
 HOST_ADDRESS_BITS = 16
@@ -102,22 +103,47 @@ COMMAND_FIELDS = {
     + _slot("b", *_VECTOR_SOURCE)
     + _slot("c", *_VECTOR_SOURCE),
     "endpoint": _fields(op=7, m=16, n=16, k=16) + _slot("d") + _slot("a"),
+    "remote": _fields(op=7, m=16, n=16, k=16) + _slot("d") + _slot("a") + _slot("c"),
 }
 
 
 def _unit_control(unit: str, prefix: str = "") -> Channels:
     """What joins a unit to the core, seen from the unit (PORT-7)."""
-    return (
+    work = (
         Channel(f"{prefix}cmd", "stream", False, COMMAND_FIELDS[unit]),
         Channel(f"{prefix}done", "pulse", True, _fields(cause=4)),
-        Channel(f"{prefix}unit", "level", True, _fields(starved=1)),
     )
+    return work if unit == "remote" else (*work, Channel(f"{prefix}unit", "level", True, _fields(starved=1)))
 
 
 def _link(config: ChipConfig, suffix: str = "") -> Channels:
     """A collective link, seen from its slice (NET-7)."""
     flit = _fields(data=8 * config.link_bytes_per_cycle)
     return Channel(f"up{suffix}", "stream", True, flit), Channel(f"down{suffix}", "stream", False, flit)
+
+
+def packet_fields(config: ChipConfig) -> Fields:
+    """A packet of the general network (GEN-9)."""
+    route = _fields(chip=8, slice=8, source_chip=8, source_slice=8)
+    return (
+        _fields(data=8 * config.link_bytes_per_cycle, address=32) + route + _fields(size=7, kind=3, error=1)
+    )
+
+
+def _packets(config: ChipConfig, prefix: str = "", suffix: str = "") -> Channels:
+    """The general network, seen from a slice or the scale-up port: `tx` goes into it (GEN-13)."""
+    return tuple(
+        Channel(f"{prefix}{network}_{way}{suffix}", "stream", way == "tx", packet_fields(config))
+        for network in ("request", "response")
+        for way in ("tx", "rx")
+    )
+
+
+_BEAT = _fields(data=8 * MAC_BEAT_BYTES, keep=MAC_BEAT_BYTES, last=1)
+_MAC = (
+    Channel("mac_tx_t", "stream", True, _BEAT, ""),
+    Channel("mac_rx_t", "pulse", False, _BEAT + _fields(user=1), ""),
+)
 
 
 def axi_master(name: str) -> Channels:
@@ -143,12 +169,14 @@ _HOST_PORT = (
 )
 _GATE = Channel("gate", "level", True, _fields(enable=1))
 _IDENTITY = Channel("slice", "level", False, _fields(index=8))
+_SYSTEM = Channel("system", "level", False, _fields(chip=8, last=8))
 
 
 def _slice_control(config: ChipConfig) -> Channels:
     """What joins a slice to the host registers, seen from the slice (PORT-8)."""
     return (
         _IDENTITY,
+        _SYSTEM,
         Channel("start", "pulse", False, _fields(entry=32, argument=32)),
         Channel("control", "level", False, _fields(stop=1, fuse=config.built_tensor_units)),
         Channel("status", "level", True, _fields(state=3, cause=4, pc=32, activity=3, retired=1)),
@@ -180,7 +208,7 @@ def _vector_memory(config: ChipConfig, prefix: str = "") -> Channels:
     return tuple(channel for port in (*reads, *writes) for channel in port)
 
 
-def _endpoint_memory(config: ChipConfig, prefix: str = "") -> Channels:
+def _link_memory(config: ChipConfig, prefix: str = "") -> Channels:
     width = config.link_bytes_per_cycle
     return *read_port(f"{prefix}read", width), *write_port(f"{prefix}write", width)
 
@@ -194,12 +222,16 @@ def _vector(config: ChipConfig) -> Channels:
 
 
 def _endpoint(config: ChipConfig) -> Channels:
-    return _IDENTITY, *_unit_control("endpoint"), _GATE, *_endpoint_memory(config), *_link(config)
+    return _IDENTITY, *_unit_control("endpoint"), _GATE, *_link_memory(config), *_link(config)
+
+
+def _remote(config: ChipConfig) -> Channels:
+    return _IDENTITY, _SYSTEM, *_unit_control("remote"), *_link_memory(config), *_packets(config)
 
 
 def _core(config: ChipConfig) -> Channels:
     units = [("tensor", f"tensor{unit}_") for unit in range(config.built_tensor_units)]
-    units += [("vector", "vector_"), ("endpoint", "endpoint_")]
+    units += [("vector", "vector_"), ("endpoint", "endpoint_"), ("remote", "remote_")]
     controls = tuple(channel for unit in units for channel in _unit_control(*unit))
     return *_slice_control(config), *_CORE_MEMORY, *_flipped(controls)
 
@@ -210,7 +242,8 @@ def _l1(config: ChipConfig) -> Channels:
         _CORE_MEMORY,
         *tensors,
         _vector_memory(config, "vector_"),
-        _endpoint_memory(config, "endpoint_"),
+        _link_memory(config, "endpoint_"),
+        _link_memory(config, "remote_"),
     )
     return *(channel.flipped() for client in clients for channel in client), *_hbm(config)
 
@@ -219,13 +252,26 @@ def _network(config: ChipConfig) -> Channels:
     return tuple(channel.flipped() for index in range(config.slices) for channel in _link(config, str(index)))
 
 
+def _mesh(config: ChipConfig) -> Channels:
+    ends = (
+        *(_packets(config, suffix=str(index)) for index in range(config.slices)),
+        _packets(config, "port_"),
+    )
+    return _SYSTEM, *(channel.flipped() for end in ends for channel in end)
+
+
+def _scaleup(config: ChipConfig) -> Channels:
+    timeout = Channel("link", "level", False, _fields(timeout=32))
+    return _SYSTEM, timeout, Channel("fault", "level", True, _fields(cause=4)), *_packets(config), *_MAC
+
+
 def _slice(config: ChipConfig) -> Channels:
-    return *_slice_control(config), *_link(config), *_hbm(config)
+    return *_slice_control(config), *_link(config), *_packets(config), *_hbm(config)
 
 
 def _top(config: ChipConfig) -> Channels:
     memories = (channel for index in range(config.slices) for channel in _hbm(config, f"slice{index}_hbm"))
-    return *_HOST_PORT, Channel("chip", "level", True, _fields(done=1, trap=1)), *memories
+    return *_HOST_PORT, Channel("chip", "level", True, _fields(done=1, trap=1)), *_MAC, *memories
 
 
 _TABLES: dict[str, Callable[[ChipConfig], Channels]] = {
@@ -235,6 +281,9 @@ _TABLES: dict[str, Callable[[ChipConfig], Channels]] = {
     "l1": _l1,
     "endpoint": _endpoint,
     "network": _network,
+    "remote": _remote,
+    "mesh": _mesh,
+    "scaleup": _scaleup,
     "slice": _slice,
     "top": _top,
 }

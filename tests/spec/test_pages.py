@@ -41,7 +41,8 @@ def test_every_cited_rule_exists():
 
 
 def test_every_tile_instruction_is_described():
-    text = "".join((SPEC / f"{page}.md").read_text() for page in ("tile", "tensor", "vector", "collectives"))
+    pages = ("tile", "tensor", "vector", "collectives", "remote")
+    text = "".join((SPEC / f"{page}.md").read_text() for page in pages)
     assert [item.name for item in isa.TILE_INSTRUCTIONS if f"`{item.name}" not in text] == []
 
 
