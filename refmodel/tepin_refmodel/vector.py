@@ -30,6 +30,7 @@ ELEMENTWISE: dict[int, tuple[str, Callable[..., int]]] = {
     VectorOp.VSEL: ("abc", lambda a, b, c: b if fp32.is_zero(c) else a),
     VectorOp.VITOF: ("a", lambda a: fp32.round_exact(a - 2**32 if a >= 2**31 else a)),
     VectorOp.VIOTA: ("", fp32.round_exact),
+    VectorOp.VABS: ("a", lambda a: a & ~fp32.SIGN),
     VectorOp.VEXP2: ("a", special.exp2),
     VectorOp.VRCP: ("a", special.rcp),
     VectorOp.VRSQRT: ("a", special.rsqrt),

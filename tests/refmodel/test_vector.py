@@ -44,6 +44,7 @@ ORACLES = {
     VectorOp.VSEL: lambda a, b, c: np.where(c == 0, b, a),
     VectorOp.VITOF: lambda a, b, c: a.view(np.int32).astype(np.float32),
     VectorOp.VIOTA: lambda a, b, c: np.indices(a.shape)[1],
+    VectorOp.VABS: lambda a, b, c: np.abs(a),
     VectorOp.VEXP2: lambda a, b, c: np.exp2(np.float64(a)),
     VectorOp.VRCP: lambda a, b, c: 1 / np.float64(a),
     VectorOp.VRSQRT: lambda a, b, c: 1 / np.sqrt(np.float64(a)),
@@ -129,3 +130,10 @@ def test_a_reversed_sum_is_caught(rng, monkeypatch):
     monkeypatch.setitem(vector.REDUCTIONS, VectorOp.VREDSUM, lambda row: vector.row_sum(row[::-1]))
     with pytest.raises(AssertionError):
         test_sum_order(rng, 200)
+
+
+def test_vabs_clears_only_the_sign_bit():
+    """VU-2: a copy, so a NaN keeps its payload and a subnormal its value."""
+    a = np.array([[0xBFC0_0000, 0x3F80_0000, 0x8000_0000, 0x8000_0001, 0xFF80_0000, 0xFF80_1234]], "<u4")
+    expected = [0x3FC0_0000, 0x3F80_0000, 0, 1, 0x7F80_0000, 0x7F80_1234]
+    assert result(run(VectorOp.VABS, a), 6, "<u4").tolist() == expected
