@@ -4,11 +4,11 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 from tepin_spec.config import ChipConfig
-from tepin_spec.isa import MAX_DIMENSION, Collective, Format, Unit
+from tepin_spec.isa import MAX_DIMENSION, Collective, Format, RemoteOp, Scope, Unit
 from tepin_spec.machine import Cause
 from tepin_spec.ports import COMMAND_FIELDS
 
-from . import tensor, vector
+from . import remote, tensor, vector
 from .collective import USES_K, WITHOUT_DATA, member_count, split_op
 from .command import MX_FORMATS, Command, Operand
 from .memory import Region
@@ -16,7 +16,7 @@ from .memory import Region
 _F32 = (Format.F32,)
 _PLAIN = (Format.F32, Format.BF16)
 _ALIGNMENT: dict[int, int] = {Format.F32: 4, Format.BF16: 2}
-_PORTS = {Unit.TENSOR: "tensor", Unit.VECTOR: "vector", Unit.COLLECTIVE: "endpoint"}
+_PORTS = {Unit.TENSOR: "tensor", Unit.VECTOR: "vector", Unit.COLLECTIVE: "endpoint", Unit.REMOTE: "remote"}
 
 
 @dataclass(frozen=True)
@@ -79,6 +79,8 @@ def _uses(config: ChipConfig, command: Command) -> list[Use]:
         return _tensor_uses(command)
     if command.unit == Unit.VECTOR:
         return _vector_uses(command)
+    if command.unit == Unit.REMOTE:
+        return []  # GEN-1: its slots hold no matrices
     return _collective_uses(config, command)
 
 
@@ -88,24 +90,27 @@ def _sizes(command: Command) -> dict[str, int]:
         _, operation = split_op(command.op)
         names = "" if operation in WITHOUT_DATA else "mnk" if operation in USES_K else "mn"
     else:
-        names = "mnk" if command.unit == Unit.TENSOR else "mn"
+        names = "mn" if command.unit == Unit.VECTOR else "mnk"
     return {name: getattr(command, name) for name in names}
 
 
 def _regions(config: ChipConfig, command: Command, slots: str) -> list[Region]:
     if command.m == 0 or command.n == 0:  # TILE-5, step 3
         return []
+    if command.unit == Unit.REMOTE:  # GEN-2: only the local region counts
+        local_slot = "d" if command.op == RemoteOp.GET else "a"
+        return [remote.local_region(command)] if local_slot in slots else []
     return [region for use in _uses(config, command) if use.slot in slots for region in use.regions()]
 
 
 def reads(config: ChipConfig, command: Command) -> list[Region]:
-    """TILE-4: the regions that a command may read."""
+    """TILE-4: the regions of the slice's own memory that a command may read."""
     accumulates = command.unit == Unit.TENSOR and command.op in tensor.ACCUMULATING
     return _regions(config, command, "dabc" if accumulates else "abc")
 
 
 def writes(config: ChipConfig, command: Command) -> list[Region]:
-    """TILE-4: the regions that a command may write. That of `allgather` includes its gaps."""
+    """TILE-4: those that it may write. That of `allgather` includes its gaps."""
     return _regions(config, command, "d")
 
 
@@ -119,6 +124,10 @@ def used_fields(config: ChipConfig, command: Command) -> dict[str, int]:
         if use.operand.format in MX_FORMATS:
             parts += ["scale_address", "scale_stride"]
         values |= {f"{use.slot}_{part}": getattr(use.operand, part) for part in parts}
+    if command.unit == Unit.REMOTE:  # GEN-1
+        for slot in "dac" if command.op == RemoteOp.PUT_FLAG else "da":
+            operand = getattr(command, slot)
+            values |= {f"{slot}_address": operand.address, f"{slot}_stride": operand.stride}
     return {name: int(values[name]) for name, _ in COMMAND_FIELDS[_PORTS[command.unit]] if name in values}
 
 
@@ -138,20 +147,42 @@ def _has_no_such_root(config: ChipConfig, command: Command) -> bool:
     return operation == Collective.BROADCAST and command.k >= member_count(config, scope)
 
 
+def _spans_chips(command: Command, chips: int) -> bool:
+    """NET-1."""
+    return command.unit == Unit.COLLECTIVE and split_op(command.op)[0] == Scope.SYSTEM and chips > 1
+
+
+def _check_remote(config: ChipConfig, command: Command, slice_index: int, chip: int, chips: int) -> Cause:
+    """GEN-2."""
+    peer_chip, peer_slice = remote.peer(command)
+    if peer_chip >= chips or peer_slice >= config.slices or (peer_chip, peer_slice) == (chip, slice_index):
+        return Cause.BAD_OPERAND
+    flag = remote.flag_region(command)
+    if not flag.empty and flag.address % remote.FLAG_BYTES:
+        return Cause.MISALIGNED
+    regions = remote.local_region(command), remote.peer_region(command), flag
+    if any(region.end > config.hbm_bytes for region in regions if not region.empty):
+        return Cause.BAD_ADDRESS
+    return Cause.NONE
+
+
 def _is_aligned(operand: Operand) -> bool:
     alignment = _ALIGNMENT.get(operand.format, 1)
     return operand.address % alignment == 0 and operand.stride % alignment == 0
 
 
-def check(config: ChipConfig, command: Command) -> Cause:
-    """TILE-5: the trap that a tensor, vector or collective instruction raises, or `Cause.NONE`."""
+def check(config: ChipConfig, command: Command, slice_index: int = 0, chip: int = 0, chips: int = 1) -> Cause:
+    """TILE-5: the trap that a command raises on that slice of that chip, or `Cause.NONE`."""
     uses = _uses(config, command)
     if (
         any(size > MAX_DIMENSION for size in _sizes(command).values())
         or not all(_is_allowed(config, use) for use in uses)
         or _has_no_such_root(config, command)
+        or _spans_chips(command, chips)
     ):
         return Cause.BAD_OPERAND
+    if command.unit == Unit.REMOTE:
+        return _check_remote(config, command, slice_index, chip, chips)
     if not all(_is_aligned(use.operand) for use in uses):
         return Cause.MISALIGNED
     if any(region.end > config.hbm_bytes for region in _regions(config, command, "dabc")):

@@ -1,9 +1,9 @@
-"""The scalar core and its tile state (ISA-1 to ISA-7, TILE-1, TILE-5, TILE-7, TRAP-1)."""
+"""The scalar core and its tile state (ISA-1 to ISA-7, TILE-1, TILE-5, TILE-7, GEN-3, TRAP-1)."""
 
 from dataclasses import dataclass, replace
 
 from tepin_spec.config import ChipConfig
-from tepin_spec.isa import TILE_OPCODE, TILE_SETUP_OPCODE, Csr, Slot, Unit, decode
+from tepin_spec.isa import REMOTE_OPCODE, TILE_OPCODE, TILE_SETUP_OPCODE, Csr, Slot, Unit, decode
 from tepin_spec.machine import Cause
 
 from . import checks
@@ -33,8 +33,22 @@ class Store:
 
 
 @dataclass(frozen=True)
+class Wait:
+    """GEN-3: one read of a `wait`'s word, which gave `data`. If it is too low, the core reads again."""
+
+    pc: int
+    address: int
+    least: int
+    data: int
+
+    @property
+    def satisfied(self) -> bool:
+        return self.data >= self.least
+
+
+@dataclass(frozen=True)
 class Issue:
-    """A tensor, vector or collective instruction that has passed TILE-5. Its M or N may be 0."""
+    """A tensor, vector, collective or remote instruction that has passed TILE-5. Its M or N may be 0."""
 
     pc: int
     command: Command
@@ -60,7 +74,7 @@ class Fault:
     cause: Cause
 
 
-Event = Load | Store | Issue | Prefetch | Halt | Fault
+Event = Load | Store | Wait | Issue | Prefetch | Halt | Fault
 
 
 class _TrapError(Exception):
@@ -71,18 +85,21 @@ class _TrapError(Exception):
 class Core:
     """Runs one instruction at a time. Loads and stores go to `memory`; tile commands are only reported.
 
-    `retired` counts the instructions that did not trap, `ecall` included.
+    `retired` counts the instructions that did not trap, `ecall` included, and a `wait` once it is satisfied.
     """
 
-    def __init__(self, config: ChipConfig, memory: Storage, slice_index: int = 0) -> None:
+    def __init__(
+        self, config: ChipConfig, memory: Storage, slice_index: int = 0, chip: int = 0, chips: int = 1
+    ) -> None:
         self.config = config
         self.memory = memory
+        self._place = slice_index, chip, chips
         self._read_only_csrs: dict[int, int] = {
             Csr.MHARTID: slice_index,
             Csr.GROUPS: config.groups,
             Csr.GROUPSIZE: config.slices_per_group,
-            Csr.CHIPID: 0,
-            Csr.CHIPS: 1,
+            Csr.CHIPID: chip,
+            Csr.CHIPS: chips,
         }
         self.start(0)
 
@@ -105,6 +122,8 @@ class Core:
             return Fault(self.pc, trap.cause)
         except BusError:
             return Fault(self.pc, Cause.BUS_ERROR)  # MEM-7
+        if isinstance(event, Wait) and not event.satisfied:
+            return event
         self.retired += 1
         self.pc = self._next_pc
         return event
@@ -154,7 +173,9 @@ class Core:
             self._set_tile_state(name, fields, rs1, rs2)
         elif name == "prefetch":
             return self._prefetch(rs1, rs2)
-        elif opcode == TILE_OPCODE:
+        elif name == "wait":
+            return self._wait(rs1, rs2)
+        elif opcode in (TILE_OPCODE, REMOTE_OPCODE):
             return self._issue(Command(Unit(word >> 12 & 7), word >> 25, rs1, rs2, self.k, *self.slots))
         elif name == "ecall":  # ISA-3
             self._next_pc = self.pc
@@ -187,6 +208,11 @@ class Core:
         data = value.to_bytes(4, "little")[:size]
         self.memory.write(address, data)
         return Store(self.pc, address, size, int.from_bytes(data, "little"))
+
+    def _wait(self, address: int, least: int) -> Wait:
+        """GEN-3: it is checked as `lw` is."""
+        self._check_access(address, 4)
+        return Wait(self.pc, address, least, int.from_bytes(self.memory.read(address, 4), "little"))
 
     def _access_csr(self, name: str, fields: dict[str, int], rs1: int) -> None:
         """ISA-5. Whether an instruction writes depends on its source field, not on the register's value."""
@@ -223,6 +249,6 @@ class Core:
 
     def _issue(self, command: Command) -> Issue:
         """TILE-5."""
-        if cause := checks.check(self.config, command):
+        if cause := checks.check(self.config, command, *self._place):
             raise _TrapError(cause)
         return Issue(self.pc, command)

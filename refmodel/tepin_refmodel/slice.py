@@ -14,15 +14,18 @@ _UNITS = {Unit.TENSOR: tensor.execute, Unit.VECTOR: vector.execute}
 
 
 class Slice:
-    def __init__(self, config: ChipConfig, memory: Storage, slice_index: int = 0) -> None:
+    def __init__(
+        self, config: ChipConfig, memory: Storage, slice_index: int = 0, chip: int = 0, chips: int = 1
+    ) -> None:
         self.memory = memory
-        self.core = Core(config, memory, slice_index)
+        self.core = Core(config, memory, slice_index, chip, chips)
 
     def run(self, entry: int, argument: int = 0) -> Iterator[Event]:
         """Yields each event of a run, of which the last is a `Halt` or a `Fault`.
 
-        A tensor or vector command has taken effect when it is yielded. A collective has not: the caller
-        writes its result to memory before asking for the next event.
+        A tensor or vector command has taken effect when it is yielded. A collective or remote one has not:
+        the caller runs it before asking for the next event. A `Wait` that is not satisfied comes again and
+        again, until the caller has raised its word.
         """
         self.core.start(entry, argument)
         event = None

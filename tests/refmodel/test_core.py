@@ -18,7 +18,7 @@ CONFIG = PRESETS["small"]
 CODE, DATA, DATA_BYTES = 0x1000, 0x8000, 64
 LINK, BASE = 30, 31
 EDGES = [0, 1, 2, 31, 32, 0x7FFF_FFFF, 0x8000_0000, 0xFFFF_FFFE, 0xFFFF_FFFF]
-RUNNABLE = [each for each in SCALAR_INSTRUCTIONS if each.name not in ("ecall", "ebreak")]
+RUNNABLE = [each for each in SCALAR_INSTRUCTIONS if each.name not in ("ecall", "ebreak", "wait")]
 
 
 def random_step(rng, instruction):
