@@ -31,6 +31,9 @@ _IP_CLASSES = {
     "l1": "memory.l1.L1",
     "endpoint": "network.endpoint.Endpoint",
     "network": "network.tree.Network",
+    "remote": "remote.unit.Remote",
+    "mesh": "mesh.mesh.Mesh",
+    "scaleup": "scaleup.port.ScaleUp",
     "slice": "chip.slice.Slice",
     "top": "chip.top.Top",
 }

@@ -1,0 +1,1 @@
+"""The general network within a chip: routers and a switch."""

@@ -1,0 +1,1 @@
+"""The remote unit: a slice's end of the general network."""

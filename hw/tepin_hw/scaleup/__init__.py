@@ -1,0 +1,1 @@
+"""The scale-up port: packets to and from Ethernet frames."""
