@@ -82,6 +82,8 @@ class VectorLane(wiring.Component):
                     m.d.sync += selected.eq(Mux(holds & ~unordered, _ONE, 0))
                 with m.Case(VectorOp.VSEL):
                     m.d.sync += selected.eq(Mux(fp32.is_zero(self.c), b, a))
+                with m.Case(VectorOp.VABS):
+                    m.d.sync += selected.eq(a[:31])
                 with m.Default():
                     m.d.sync += selected.eq(a)
         return selected_valid, selected
