@@ -64,7 +64,7 @@ def test_each_slice_has_its_own_registers():
         for index in range(CONFIG.slices):
             assert await read(ctx, host, slice_address(index, SliceRegister.PC)) == (1000 + index, OKAY)
             assert ctx.get(host.port(f"slice{index}_control").fuse) == (0b001 if index == 17 else 0b100)
-        for missing in (slice_address(CONFIG.slices, SliceRegister.FUSE), fuse + 0x1C, 0x2C):
+        for missing in (slice_address(CONFIG.slices, SliceRegister.FUSE), fuse + 0x1C, 0x34):
             assert await read(ctx, host, missing) == (0, SLVERR)
             assert await write(ctx, host, missing, 0) == SLVERR
 

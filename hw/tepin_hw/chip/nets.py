@@ -7,6 +7,8 @@ from typing import Any
 from amaranth import Module
 from amaranth.lib import wiring
 
+PACKET_CHANNELS = ("request_tx", "request_rx", "response_tx", "response_rx")
+
 
 class Nets:
     """Joins each channel of a component and of its parts to the others of the same name."""

@@ -12,9 +12,10 @@ from ..interfaces import IP
 from ..lib.gating import ClockGate
 from ..memory.l1 import L1
 from ..network.endpoint import Endpoint
+from ..remote.unit import Remote
 from ..tensor.unit import TensorUnit
 from ..vector.unit import VectorUnit
-from .nets import Nets
+from .nets import PACKET_CHANNELS, Nets
 
 
 class Slice(IP):
@@ -33,6 +34,8 @@ class Slice(IP):
             self._add_unit(m, nets, f"tensor{number}", TensorUnit)
         self._add_unit(m, nets, "vector", VectorUnit)
         self._add_unit(m, nets, "endpoint", Endpoint)
+        outer = {channel: channel for channel in ("slice", "system", *PACKET_CHANNELS)}
+        nets.add(place(m, "remote", Remote, config), prefix="remote_", renamed=outer)
         nets.connect(m)
         return m
 

@@ -1,4 +1,4 @@
-"""The chip: its slices, the collective network and the host registers (spec/ports.md)."""
+"""The chip: its slices, both networks, the scale-up port and the host registers (spec/ports.md)."""
 
 from amaranth import Module
 
@@ -7,8 +7,10 @@ from tepin_spec.config import ChipConfig
 from ..hierarchy import place
 from ..host.registers import HostRegisters
 from ..interfaces import IP
+from ..mesh.mesh import Mesh
 from ..network.tree import Network
-from .nets import Nets
+from ..scaleup.port import ScaleUp
+from .nets import PACKET_CHANNELS, Nets
 from .slice import Slice
 
 
@@ -23,10 +25,13 @@ class Top(IP):
         nets = Nets(self)
         nets.add(place(m, "host", HostRegisters, self.config))
         nets.add(place(m, "network", Network, self.config))
+        nets.add(place(m, "mesh", Mesh, self.config))
+        to_mesh = {channel: f"port_{channel}" for channel in PACKET_CHANNELS}
+        nets.add(place(m, "scaleup", ScaleUp, self.config), renamed=to_mesh)
         for index in range(self.config.slices):
             member = place(m, f"slice{index}", Slice, self.config)
             m.d.comb += member.slice.index.eq(index)
-            links = {"up": f"up{index}", "down": f"down{index}"}
-            nets.add(member, prefix=f"slice{index}_", renamed={**links, "slice": None})
+            links = {channel: f"{channel}{index}" for channel in ("up", "down", *PACKET_CHANNELS)}
+            nets.add(member, prefix=f"slice{index}_", renamed={**links, "system": "system", "slice": None})
         nets.connect(m)
         return m

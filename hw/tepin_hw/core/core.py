@@ -42,7 +42,8 @@ class Core(IP):
         m.submodules.units = units = Issue(config)
 
         self._expose(m, fetch, "fetch_req", "fetch_resp")
-        self._expose(m, pipeline, "slice", "start")
+        self._expose(m, pipeline, "slice", "system", "start")
+        self._expose(m, dispatch, "slice", "system")
         self._expose(m, scalar, "load_req", "load_resp", "store_req", "store_resp")
         self._expose(m, halt, "flush_req", "flush_resp")
         self._expose(m, units, *(channel.name for channel in unit_channels(config)))
@@ -50,6 +51,7 @@ class Core(IP):
             (fetch.instructions, pipeline.instructions),
             (pipeline.load, scalar.load),
             (pipeline.store, scalar.store),
+            (pipeline.wait, scalar.wait),
             (pipeline.tile_setup, tiles.execute),
             (pipeline.tile, dispatch.execute),
             (pipeline.halt, halt.execute),
@@ -64,11 +66,13 @@ class Core(IP):
             wiring.connect(m, dispatch.footprint, window.footprint)
 
         active = Signal()
+        going_on = Signal()
         m.d.comb += [
             active.eq((self.status.state == State.RUNNING) & ~self.control.stop & ~self.writeback.error),
             # TRAP-2: the pipeline's instruction is younger than any in the window.
-            pipeline.enable.eq(active & ~window.has_failed),
-            fetch.enable.eq(pipeline.enable & (pipeline.fault == Cause.NONE) & ~pipeline.halt.valid),
+            going_on.eq(active & ~window.has_failed),
+            pipeline.enable.eq(going_on & ~window.acquiring),
+            fetch.enable.eq(going_on & (pipeline.fault == Cause.NONE) & ~pipeline.halt.valid),
             fetch.invalidate.eq(self.start.valid),
             tiles.clear.eq(self.start.valid),
             dispatch.join.eq(halt.join),
@@ -81,7 +85,9 @@ class Core(IP):
             halt.quiet.eq(window.empty & fetch.idle & self._prefetch(m, pipeline, tiles, active)),
         ]
         self._state(m, pipeline, window)
-        self._activity(m, units, window, waits_for_memory=scalar.waiting | halt.flushing)
+        self._activity(
+            m, units, window, waits_for_memory=scalar.waiting | halt.flushing, at_wait=scalar.wait.valid
+        )
         return m
 
     def _expose(self, m: Module, block: wiring.Component, *names: str) -> None:
@@ -124,13 +130,15 @@ class Core(IP):
             with m.Elif(pipeline.halt.valid & pipeline.halt.done):
                 m.d.sync += status.state.eq(State.HALTED)
 
-    def _activity(self, m: Module, units: Issue, window: Window, *, waits_for_memory: Value) -> None:
+    def _activity(
+        self, m: Module, units: Issue, window: Window, *, waits_for_memory: Value, at_wait: Value
+    ) -> None:
         """HOST-6."""
         conditions = {
             Activity.IDLE: self.status.state != State.RUNNING,
             Activity.COMPUTE: units.computing,
             Activity.MEMORY: units.starved | waits_for_memory,
-            Activity.COLLECTIVE: units.communicating,
+            Activity.COLLECTIVE: units.communicating | at_wait,
             Activity.DEPENDENCY: ~window.empty,
         }
         activity = Value.cast(Activity.FRONT_END)

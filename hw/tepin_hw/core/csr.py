@@ -8,7 +8,9 @@ from tepin_spec import isa
 from tepin_spec.config import ChipConfig
 from tepin_spec.isa import Csr
 from tepin_spec.machine import Cause
+from tepin_spec.ports import channels
 
+from ..interfaces import members
 from .decode import field, is_one_of
 from .execution import EXECUTION
 
@@ -18,7 +20,10 @@ class CsrFile(wiring.Component):
 
     def __init__(self, config: ChipConfig) -> None:
         self._config = config
-        super().__init__({"execute": In(EXECUTION), "clear": In(1), "slice_index": In(8)})
+        table = channels("core", config)
+        super().__init__(
+            members(table["slice"], table["system"]) | {"execute": In(EXECUTION), "clear": In(1)}
+        )
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
@@ -26,11 +31,11 @@ class CsrFile(wiring.Component):
         mscratch = Signal(32, reset_less=True)
         number = field(op.word, isa.CSR)
         read_only = {
-            Csr.MHARTID: self.slice_index,
+            Csr.MHARTID: self.slice.index,
             Csr.GROUPS: self._config.groups,
             Csr.GROUPSIZE: self._config.slices_per_group,
-            Csr.CHIPID: 0,
-            Csr.CHIPS: 1,
+            Csr.CHIPID: self.system.chip,
+            Csr.CHIPS: self.system.last + 1,
         }
         with m.Switch(number):
             for csr, value in {Csr.MSCRATCH: mscratch, **read_only}.items():

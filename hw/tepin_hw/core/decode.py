@@ -33,6 +33,7 @@ class Kind(IntEnum):
     TILE = 15
     PREFETCH = 16
     HALT = 17
+    WAIT = 18
 
 
 CONTROL = data.StructLayout({"kind": Kind, "writes_rd": 1, "reads_rs2": 1, "alternate": 1})
@@ -55,6 +56,7 @@ _NAMES = {
     Kind.TILE_SETUP: "tset tscale tsetk",
     Kind.PREFETCH: "prefetch",
     Kind.HALT: "ecall",
+    Kind.WAIT: "wait",
 }
 _KINDS = {instruction.name: Kind.TILE for instruction in isa.TILE_INSTRUCTIONS} | {
     name: kind for kind, names in _NAMES.items() for name in names.split()

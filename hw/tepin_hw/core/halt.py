@@ -12,7 +12,7 @@ from .execution import EXECUTION
 
 
 class HaltSequence(wiring.Component):
-    """Waits until the core is `quiet`, has the L1 written back, and joins the other slices.
+    """Waits until the core is `quiet`, joins the other slices, and has the L1 written back.
 
     `join` puts `HALT` in the empty window, where a mismatch traps as any other does (NET-5).
     """
@@ -27,19 +27,16 @@ class HaltSequence(wiring.Component):
         op = self.execute
         with m.FSM():
             with m.State("DRAIN"), m.If(op.valid & self.quiet):
+                m.d.comb += self.join.eq(1)
+                m.next = "JOIN"
+            with m.State("JOIN"), m.If(op.valid & self.quiet):
                 m.next = "REQUEST"
             with m.State("REQUEST"):
                 m.d.comb += [self.flush_req.valid.eq(1), self.flushing.eq(1)]
                 with m.If(self.flush_req.ready):
                     m.next = "FLUSH"
             with m.State("FLUSH"):
-                m.d.comb += self.flushing.eq(1)
+                m.d.comb += [self.flushing.eq(1), op.done.eq(self.flush_resp.valid)]
                 with m.If(self.flush_resp.valid):
-                    m.next = "JOIN"
-            with m.State("JOIN"), m.If(op.valid):
-                m.d.comb += self.join.eq(1)
-                m.next = "WAIT"
-            with m.State("WAIT"), m.If(self.quiet):
-                m.d.comb += op.done.eq(1)
-                m.next = "DRAIN"
+                    m.next = "DRAIN"
         return m

@@ -1,4 +1,4 @@
-"""Shares the window's commands among the tensor units, the vector unit and the endpoint (TILE-8, HOST-7)."""
+"""Shares the window's commands among the units (TILE-8, HOST-7)."""
 
 from operator import or_
 from typing import Any
@@ -15,11 +15,11 @@ from ..hierarchy import place
 from ..interfaces import members
 from ..lib.select import reduce_tree
 from .unit_port import UnitPort
-from .window import issue_signature
+from .window import UNITS, issue_signature
 
 # The commands that a unit may have at once. A second one hides a tensor unit's start, and a third could wait
 # there while another unit idles. There is only one vector unit, and its instructions are short.
-_DEPTHS = {"tensor": 2, "vector": 4, "endpoint": 1}
+_DEPTHS = {"tensor": 2, "vector": 4, "endpoint": 1, "remote": 1}
 
 
 def unit_channels(config: ChipConfig) -> list[Channel]:
@@ -53,22 +53,26 @@ class Issue(wiring.Component):
         tensors = [self._port(m, name, "tensor") for name in names]
         vector = self._port(m, "vector", "vector")
         endpoint = self._port(m, "endpoint", "endpoint")
+        remote = self._port(m, "remote", "remote")
+        ports = (*tensors, vector, endpoint, remote)
 
         free, idle, candidates, chosen = (
             Signal(len(tensors), name=f"{name}_tensors") for name in ("free", "idle", "candidate", "chosen")
         )
         window = self.window
+        claims = dict(zip(UNITS, window.claim, strict=True))
         m.d.comb += [
             free.eq(Cat(port.free for port in tensors) & ~self.fuse),
             idle.eq(Cat(port.idle for port in tensors) & free),
             candidates.eq(Mux(idle.any(), idle, free)),
-            chosen.eq(Mux(window.claim[Unit.TENSOR], candidates & -candidates, 0)),
+            chosen.eq(Mux(claims[Unit.TENSOR], candidates & -candidates, 0)),
             Cat(port.claim for port in tensors).eq(chosen),
-            vector.claim.eq(window.claim[Unit.VECTOR]),
-            endpoint.claim.eq(window.claim[Unit.COLLECTIVE]),
-            window.free.eq(Cat(free.any(), vector.free, endpoint.free)),
-            window.finished.eq(reduce_tree(or_, [port.finished for port in (*tensors, vector, endpoint)])),
-            window.failed.eq(reduce_tree(or_, [port.failed for port in (*tensors, vector, endpoint)])),
+            vector.claim.eq(claims[Unit.VECTOR]),
+            endpoint.claim.eq(claims[Unit.COLLECTIVE]),
+            remote.claim.eq(claims[Unit.REMOTE]),
+            window.free.eq(Cat(free.any(), vector.free, endpoint.free, remote.free)),
+            window.finished.eq(reduce_tree(or_, [port.finished for port in ports])),
+            window.failed.eq(reduce_tree(or_, [port.failed for port in ports])),
             window.mismatched.eq(endpoint.mismatched),
         ]
 
@@ -77,7 +81,7 @@ class Issue(wiring.Component):
         m.d.comb += [
             self.computing.eq((working & ~starved).any()),
             self.starved.eq((working & starved).any()),
-            self.communicating.eq(endpoint.working),
+            self.communicating.eq(endpoint.working | remote.working),
         ]
         return m
 

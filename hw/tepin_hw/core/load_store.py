@@ -1,8 +1,9 @@
-"""Scalar loads and stores (ISA-6, PORT-9)."""
+"""Scalar loads and stores, and `wait` (ISA-6, GEN-3, PORT-9)."""
 
 from typing import Any
 
 from amaranth import Module, Mux, Signal
+from amaranth.hdl import ValueLike
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
@@ -20,7 +21,8 @@ class LoadStore(wiring.Component):
     """Makes one access at a time and waits for its answer, so a bus error traps at the right instruction.
 
     It first `probe`s the window with its `footprint`, and waits while that leaves it `blocked` (TILE-8).
-    It is `waiting` from its request to the response.
+    A load or a store is `waiting` from its request to the response. A `wait` is a load that is not done until
+    its word is high enough, so the pipeline offers it again.
     """
 
     def __init__(self, config: ChipConfig) -> None:
@@ -30,6 +32,7 @@ class LoadStore(wiring.Component):
                 **members(*read_port("load", 4), *write_port("store", 4)),
                 "load": In(EXECUTION),
                 "store": In(EXECUTION),
+                "wait": In(EXECUTION),
                 "footprint": Out(FOOTPRINT),
                 "probe": Out(1),
                 "blocked": In(1),
@@ -39,19 +42,21 @@ class LoadStore(wiring.Component):
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        op = self.load  # Both members carry the same word and operands.
-        valid = self.load.valid | self.store.valid
+        op = self.load  # All three members carry the same word and operands.
+        valid = self.load.valid | self.store.valid | self.wait.valid
         address = Signal(32, reset_less=True)
         size = Signal(3, reset_less=True)
         is_store = Signal()
+        is_wait = Signal(reset_less=True)
         self._requests(m, address, size, is_store)
 
         with m.FSM():
             with m.State("ADDRESS"), m.If(valid):
                 m.d.sync += [
-                    address.eq(op.rs1 + op.immediate),
-                    size.eq(1 << funct3(op.word)[:2]),
+                    address.eq(op.rs1 + Mux(self.wait.valid, 0, op.immediate)),
+                    size.eq(Mux(self.wait.valid, 4, 1 << funct3(op.word)[:2])),
                     is_store.eq(self.store.valid),
+                    is_wait.eq(self.wait.valid),
                 ]
                 m.next = "CHECK"
             with m.State("CHECK"):
@@ -66,7 +71,7 @@ class LoadStore(wiring.Component):
                 m.d.sync += [self.load_req.valid.eq(~is_store), self.store_req.valid.eq(is_store)]
                 m.next = "ANSWER"
             with m.State("ANSWER"):
-                m.d.comb += self.waiting.eq(1)
+                m.d.comb += self.waiting.eq(~is_wait)
                 for request in (self.load_req, self.store_req):
                     with m.If(request.ready):
                         m.d.sync += request.valid.eq(0)
@@ -74,6 +79,7 @@ class LoadStore(wiring.Component):
                     m.next = "ADDRESS"
                 self._answer(m, self.load, self.load_resp)
                 self._answer(m, self.store, self.store_resp)
+                self._answer(m, self.wait, self.load_resp, done=self.load_resp.p.data >= op.rs2)
         self._extend(m)
         return m
 
@@ -89,13 +95,13 @@ class LoadStore(wiring.Component):
             ]
 
     def _fail(self, m: Module, cause: Cause) -> None:
-        m.d.comb += [self.load.cause.eq(cause), self.store.cause.eq(cause)]
+        m.d.comb += [op.cause.eq(cause) for op in (self.load, self.store, self.wait)]
 
-    def _answer(self, m: Module, op: Any, response: Any) -> None:
+    def _answer(self, m: Module, op: Any, response: Any, *, done: ValueLike = 1) -> None:
         with m.If(response.valid & response.p.error):  # MEM-7
             m.d.comb += op.cause.eq(Cause.BUS_ERROR)
         with m.Elif(response.valid):
-            m.d.comb += op.done.eq(1)
+            m.d.comb += op.done.eq(done)
 
     def _extend(self, m: Module) -> None:
         """The L1 has already zeroed the bytes past the size (PORT-4)."""

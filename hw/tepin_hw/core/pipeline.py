@@ -24,6 +24,7 @@ _ARGUMENT_REGISTER = 10
 _OUTER_BLOCKS = {
     "load": Kind.LOAD,
     "store": Kind.STORE,
+    "wait": Kind.WAIT,
     "tile_setup": Kind.TILE_SETUP,
     "tile": Kind.TILE,
     "prefetch": Kind.PREFETCH,
@@ -44,7 +45,7 @@ class Pipeline(wiring.Component):
         table = channels("core", config)
         super().__init__(
             {
-                **members(table["slice"], table["start"]),
+                **members(table["slice"], table["system"], table["start"]),
                 **{name: Out(EXECUTION) for name in _OUTER_BLOCKS},
                 "instructions": In(INSTRUCTIONS),
                 "enable": In(1),
@@ -140,7 +141,9 @@ class Pipeline(wiring.Component):
         m.submodules.multiplier = multiplier = ScalarMultiplier()
         m.submodules.divider = divider = ScalarDivider()
         m.submodules.csrs = csrs = CsrFile(self._config)
-        m.d.comb += [csrs.clear.eq(self.start.valid), csrs.slice_index.eq(self.slice.index)]
+        m.d.comb += csrs.clear.eq(self.start.valid)
+        wiring.connect(m, wiring.flipped(self.slice), csrs.slice)
+        wiring.connect(m, wiring.flipped(self.system), csrs.system)
         blocks = {Kind.MULTIPLY: multiplier.execute, Kind.DIVIDE: divider.execute, Kind.CSR: csrs.execute}
         blocks |= {kind: getattr(self, name) for name, kind in _OUTER_BLOCKS.items()}
         for kind, block in blocks.items():

@@ -11,7 +11,17 @@ from amaranth.hdl import ValueLike
 from amaranth.utils import exact_log2
 
 from tepin_spec.config import ChipConfig
-from tepin_spec.isa import MX_BLOCK, SCOPE_SHIFT, Collective, Format, Scope, TensorOp, VectorOp
+from tepin_spec.isa import (
+    MX_BLOCK,
+    PEER_CHIP_SHIFT,
+    SCOPE_SHIFT,
+    Collective,
+    Format,
+    RemoteOp,
+    Scope,
+    TensorOp,
+    VectorOp,
+)
 
 from .footprint import Region
 
@@ -21,17 +31,22 @@ _BINARY = [op for op in VectorOp if VectorOp.VADD <= op <= VectorOp.VSEL]
 _REDUCTIONS = (VectorOp.VREDSUM, VectorOp.VREDMAX, VectorOp.VARGMAX)
 _QUANTISERS = (VectorOp.VQUANT_FLOOR, VectorOp.VQUANT_CEIL)
 _TRUE = Const(1, 1)
+_FLAG_BYTES = 4
 
 
 @dataclass(frozen=True)
 class Runs:
-    """A region, if `used`: `rows` runs of `size` bytes, `stride` apart."""
+    """A region, if `used`: `rows` runs of `size` bytes, `stride` apart.
+
+    It is empty with M or N of 0, unless it is a flag (TILE-5).
+    """
 
     used: Value
     address: Value
     stride: Value
     rows: Value
     size: Value
+    is_flag: bool = False
 
 
 @dataclass(frozen=True)
@@ -89,8 +104,8 @@ def vector_rules(config: ChipConfig, state: Any, op: Value, m: Value, n: Value) 
     return Rules(bad_operand, misaligned, regions, writes_scales=quantises)
 
 
-def collective_rules(config: ChipConfig, state: Any, op: Value, m: Value, n: Value) -> Rules:
-    """NET-2. A barrier names `x0` twice, so its M and N are 0."""
+def collective_rules(config: ChipConfig, state: Any, op: Value, m: Value, n: Value, *, system: Any) -> Rules:
+    """NET-1, NET-2. A barrier names `x0` twice, so its M and N are 0."""
     d, a, k = state.d, state.a, state.k[:DIMENSION_BITS]
     operation = op[:SCOPE_SHIFT]
     moves_data = operation != Collective.BARRIER
@@ -98,14 +113,43 @@ def collective_rules(config: ChipConfig, state: Any, op: Value, m: Value, n: Val
     last_rank = Mux(op[SCOPE_SHIFT:] == Scope.GROUP, config.slices_per_group - 1, config.slices - 1)
     bad_slot = Cat((slot.format != Format.F32) | slot.broadcast for slot in (d, a)).any()
     bad_k = gathers & too_large(state.k) | broadcasts & (state.k > last_rank)
+    spans_chips = (op[SCOPE_SHIFT:] == Scope.SYSTEM) & system.last.any()
     return Rules(
-        bad_operand=moves_data & bad_slot | bad_k,
+        bad_operand=moves_data & bad_slot | bad_k | spans_chips,
         misaligned=moves_data & (_misaligned(d) | _misaligned(a)),
         regions={
             Region.D: Runs(_TRUE, d.address, d.stride, m, Mux(gathers, last_rank, 0) * k + n << 2),
             Region.A: Runs(_TRUE, a.address, a.stride, m, n << 2),
         },
     )
+
+
+def remote_rules(
+    config: ChipConfig, state: Any, op: Value, m: Value, n: Value, *, system: Any, own_slice: Value
+) -> Rules:
+    """GEN-1, GEN-2."""
+    d, a, c = state.d, state.a, state.c
+    peer_slice, peer_chip = state.k[:PEER_CHIP_SHIFT], state.k[PEER_CHIP_SHIFT:]
+    is_missing = (peer_chip > system.last) | (peer_slice >= config.slices)
+    is_itself = state.k[:DIMENSION_BITS] == Cat(own_slice, system.chip)
+    has_flag = op == RemoteOp.PUT_FLAG
+    return Rules(
+        bad_operand=is_missing | is_itself,
+        misaligned=has_flag & c.address[:2].any(),
+        regions={
+            Region.D: Runs(_TRUE, d.address, d.stride, m, n),
+            Region.A: Runs(_TRUE, a.address, a.stride, m, n),
+            Region.C_OR_A_SCALES: Runs(
+                has_flag, c.address, c.stride, Const(1), Const(_FLAG_BYTES), is_flag=True
+            ),
+        },
+    )
+
+
+def in_peer(op: Value) -> dict[Region, Value]:
+    """Which regions of a remote instruction lie in its peer, where they carry no hazard (GEN-2)."""
+    gets = op == RemoteOp.GET
+    return {Region.D: ~gets, Region.A: gets, Region.C_OR_A_SCALES: _TRUE}
 
 
 def too_large(dimension: Value) -> Value:

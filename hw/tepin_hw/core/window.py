@@ -19,11 +19,12 @@ from .execution import CAUSE_BITS
 from .footprint import FOOTPRINT
 from .hazards import HazardTable
 
-UNITS = (Unit.TENSOR, Unit.VECTOR, Unit.COLLECTIVE)
+UNITS = (Unit.TENSOR, Unit.VECTOR, Unit.COLLECTIVE, Unit.REMOTE)
+_IN_ORDER = (Unit.COLLECTIVE, Unit.REMOTE)
 
 
 def issue_signature(entries: int) -> wiring.Signature:
-    """From the window to the units. Entries are one-hot, and `free` and `claim` have a bit for each `Unit`.
+    """From the window to the units. Entries are one-hot. `free` and `claim` have a bit for each of `UNITS`.
 
     `claim` sends `entry` to a free unit of that kind, and its `command` follows in the next cycle.
     """
@@ -44,7 +45,8 @@ class Window(wiring.Component):
     """Issues the oldest entry that has no hazard left and a free unit, one a cycle.
 
     An instruction first `probe`s with its `footprint`. A scalar access then waits while it is `blocked`, and
-    a tile instruction comes in on `entry`, with its `pc`.
+    a tile instruction comes in on `entry`, with its `pc`. One that releases waits for every older entry, and
+    the window is `acquiring` until one that acquires has finished (GEN-5).
 
     Entries have no order of place: each keeps a mask of those that are older, so one that finishes is free at
     once. One that fails stays, and no younger one issues. When it is the oldest, `cause` reports it. Without
@@ -64,6 +66,7 @@ class Window(wiring.Component):
                 "issue": Out(issue_signature(entries)),
                 "empty": Out(1),
                 "has_failed": Out(1),
+                "acquiring": Out(1),
                 "oldest_pc": Out(32),
                 "cause": Out(CAUSE_BITS),
             }
@@ -107,11 +110,18 @@ class Window(wiring.Component):
             pc.addr.eq(commands.write_address),
             pc.data.eq(self.pc),
         ]
-        # Collectives start in program order, and a link carries one at a time anyway (NET-8).
-        in_line = Mux(self.entry.unit == Unit.COLLECTIVE, self._for_unit[Unit.COLLECTIVE], 0)
+        # These start in program order, and their units have one at a time anyway (NET-8, GEN-10).
+        in_line = reduce_tree(
+            or_, [Mux(self.entry.unit == unit, self._for_unit[unit], 0) for unit in _IN_ORDER]
+        )
         awaited = Signal(self._entries)
-        m.d.comb += awaited.eq((hazards.conflicts | in_line) & occupied)
+        newest_acquires = Signal()
+        m.d.comb += [
+            awaited.eq(Mux(self.entry.releases, occupied, (hazards.conflicts | in_line) & occupied)),
+            self.acquiring.eq(newest_acquires & ~self.empty),
+        ]
         with m.If(fires(self.entry)):
+            m.d.sync += newest_acquires.eq(self.entry.acquires)
             for unit, mask in self._for_unit.items():
                 m.d.sync += mask.eq(Mux(self.entry.unit == unit, mask | entering, mask & ~entering))
             # The masks may still name the place's last tenant.
@@ -124,7 +134,8 @@ class Window(wiring.Component):
     def _issue(self, m: Module, commands: Ram) -> None:
         issue = self.issue
         unhindered = Cat((awaits & self._occupied) == 0 for awaits in self._awaits)
-        has_unit = reduce_tree(or_, [Mux(issue.free[unit], mask, 0) for unit, mask in self._for_unit.items()])
+        masks = zip(issue.free, self._for_unit.values(), strict=True)
+        has_unit = reduce_tree(or_, [Mux(is_free, mask, 0) for is_free, mask in masks])
         ready = Signal(self._entries)
         contenders = Signal(self._entries)
         m.d.comb += [

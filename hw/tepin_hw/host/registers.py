@@ -9,8 +9,16 @@ from amaranth.lib import wiring
 from amaranth.utils import exact_log2
 
 from tepin_spec.config import ChipConfig
-from tepin_spec.host import CHIP_ID, SLICE_BASE, SLICE_STRIDE, Control, Register, SliceRegister
-from tepin_spec.machine import State
+from tepin_spec.host import (
+    CHIP_ID,
+    LINK_TIMEOUT_AT_RESET,
+    SLICE_BASE,
+    SLICE_STRIDE,
+    Control,
+    Register,
+    SliceRegister,
+)
+from tepin_spec.machine import Cause, State
 from tepin_spec.ports import channels
 
 from ..hierarchy import place
@@ -31,7 +39,8 @@ def _page(address: Value) -> Value:
 class HostRegisters(wiring.Component):
     """The AXI4-Lite port and the `chip` pins on one side, and every slice's control on the other.
 
-    Slice `i` has the members `slice{i}_start`, `slice{i}_control` and `slice{i}_status` (PORT-8).
+    Slice `i` has the members `slice{i}_start`, `slice{i}_control` and `slice{i}_status` (PORT-8). `system`
+    goes to the whole chip, and `link` and `fault` join the scale-up port.
     """
 
     def __init__(self, config: ChipConfig) -> None:
@@ -42,7 +51,10 @@ class HostRegisters(wiring.Component):
             for index in range(config.slices)
             for name in ("start", "control", "status")
         )
-        super().__init__(members(*host_channels(config), channels("top", config)["chip"], *per_slice))
+        scale_up = (channels("scaleup", config)[name].flipped() for name in ("system", "link", "fault"))
+        super().__init__(
+            members(*host_channels(config), channels("top", config)["chip"], *scale_up, *per_slice)
+        )
 
     def port(self, name: str) -> Any:
         """The channel with a computed name."""
@@ -86,12 +98,14 @@ class HostRegisters(wiring.Component):
     def _writes(self, m: Module, write: Any, start: Signal, busy: Signal) -> dict[Register, Signal]:
         """HOST-1, HOST-2."""
         writable = {
-            register: Signal(32, name=register.name.lower())
-            for register in (Register.ENTRY, Register.ARGUMENT)
+            Register.ENTRY: Signal(32, name="entry"),
+            Register.ARGUMENT: Signal(32, name="argument"),
+            Register.LINK_TIMEOUT: Signal(32, name="timeout", init=LINK_TIMEOUT_AT_RESET),
         }
         for address, register in writable.items():
             with m.If(write.valid & (write.address == address)):
                 m.d.sync += register.eq(strobed(register, write.data, write.strobes))
+        writable[Register.SYSTEM] = self._system(m, write, busy)
         is_fuse = self._in_slices(write.address) & (write.address[:_OFFSET_BITS] == SliceRegister.FUSE)
         asks_start = (
             (write.address == Register.CONTROL) & write.strobes[0] & (write.data & Control.START).any()
@@ -99,11 +113,24 @@ class HostRegisters(wiring.Component):
         m.d.comb += [
             write.error.eq(~(is_fuse | write.address.matches(Register.CONTROL, *writable))),
             start.eq(write.valid & asks_start & ~busy & ~self.chip.trap),
+            self.link.timeout.eq(writable[Register.LINK_TIMEOUT]),
         ]
         return writable
 
+    def _system(self, m: Module, write: Any, busy: Signal) -> Signal:
+        """HOST-8."""
+        numbers = Signal(16)
+        written = Signal.like(numbers, name="written_numbers")
+        m.d.comb += [
+            written.eq(strobed(numbers, write.data, write.strobes)),
+            Cat(self.system.chip, self.system.last).eq(numbers),
+        ]
+        with m.If(write.valid & (write.address == Register.SYSTEM) & ~busy & (written[:8] <= written[8:])):
+            m.d.sync += numbers.eq(written)
+        return numbers
+
     def _run(self, m: Module, start: Signal, busy: Signal) -> dict[Register, Value]:
-        """HOST-2 to HOST-4."""
+        """HOST-2 to HOST-4, and HOST-9."""
         statuses = [self.port(f"slice{index}_status") for index in range(self._config.slices)]
         cycles = Signal(64)
         trap_slice = Signal(8)
@@ -114,16 +141,18 @@ class HostRegisters(wiring.Component):
             for index, status in enumerate(statuses)
         ]
         trapped, *lowest = reduce_tree(_first_trapped, reports)
+        with m.If(busy):
+            m.d.sync += cycles.eq(cycles + 1)
         with m.If(start):
             m.d.sync += [busy.eq(1), self.chip.done.eq(0), cycles.eq(0)]
-        with m.Elif(busy):
-            m.d.sync += cycles.eq(cycles + 1)
-            with m.If(trapped):
-                m.d.sync += [busy.eq(0), self.chip.trap.eq(1)]
-                for register, value in zip((trap_slice, trap_cause, trap_pc), lowest, strict=True):
-                    m.d.sync += register.eq(value)
-            with m.Elif(Cat(status.state == State.HALTED for status in statuses).all()):
-                m.d.sync += [busy.eq(0), self.chip.done.eq(1)]
+        with m.Elif(busy & trapped):
+            m.d.sync += [busy.eq(0), self.chip.trap.eq(1)]
+            for register, value in zip((trap_slice, trap_cause, trap_pc), lowest, strict=True):
+                m.d.sync += register.eq(value)
+        with m.Elif((self.fault.cause != Cause.NONE) & ~self.chip.trap):
+            m.d.sync += [busy.eq(0), self.chip.trap.eq(1), trap_cause.eq(self.fault.cause)]
+        with m.Elif(busy & Cat(status.state == State.HALTED for status in statuses).all()):
+            m.d.sync += [busy.eq(0), self.chip.done.eq(1)]
         return {
             Register.TRAP_SLICE: trap_slice,
             Register.TRAP_CAUSE: trap_cause,
