@@ -14,14 +14,14 @@ _NO_RESERVE = getattr(mmap, "MAP_NORESERVE", 0x4000 if sys.platform == "linux" e
 _LAST_EPOCH = 255
 
 
-def _sparse_zeros(size: int) -> np.ndarray:
+def sparse_zeros(size: int) -> np.ndarray:
     """Zeroed bytes that take up the host's memory only where they are written."""
     try:
         return np.frombuffer(mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE | _NO_RESERVE), np.uint8)
     except OSError as error:
         raise ToolError(
             f"cannot map {size >> 20} MiB of address space for a slice ({error.strerror}). "
-            "Raise `ulimit -v`, allow overcommit, or lower hbm_mib."
+            "Raise `ulimit -v`, allow overcommit, or use fewer chips or a lower hbm_mib."
         ) from error
 
 
@@ -29,16 +29,21 @@ class SliceMemory:
     """The HBM, a record of the words that the present run has written (MEM-4), and working space."""
 
     def __init__(self, size: int) -> None:
-        self.hbm = _sparse_zeros(size)
-        self.written = _sparse_zeros(size // 4)
-        self.scratch = _sparse_zeros(SCRATCH_BYTES)
+        self.hbm = sparse_zeros(size)
+        self.written = sparse_zeros(size // 4)
+        self.scratch = sparse_zeros(SCRATCH_BYTES)
         self.epoch = 0
+        self._words = self.hbm.data.cast("I")
 
-    def begin_run(self) -> None:
-        """Forgets the last run's writes: they carry another epoch."""
+    def next_epoch(self) -> None:
+        """Forgets every mark in `written`: they carry another epoch."""
         if self.epoch == _LAST_EPOCH:
-            self.written, self.epoch = _sparse_zeros(len(self.written)), 0
+            self.written, self.epoch = sparse_zeros(len(self.written)), 0
         self.epoch += 1
+
+    def word(self, address: int) -> int:
+        """The unsigned word at an aligned address."""
+        return self._words[address >> 2]
 
     def floats(self, address: int, shape: tuple[int, ...], strides: tuple[int, ...]) -> np.ndarray:
         """A writable FP32 view. The strides are in bytes."""

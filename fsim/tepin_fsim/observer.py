@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
-from tepin_spec.isa import TILE_INSTRUCTIONS, Collective, Format, Slot, TensorOp, Unit
+from tepin_spec.isa import TILE_INSTRUCTIONS, Collective, Format, RemoteOp, Slot, TensorOp, Unit
 
 from .collectives import header_of
 from .state import Core, RegionState
@@ -38,11 +38,15 @@ class Operand:
 
 @dataclass(frozen=True)
 class TileEvent:
-    """A tensor, vector or collective instruction that has just finished.
+    """A tensor, vector, collective or remote instruction that has just finished.
 
     `k` is the register, whether or not the instruction uses it, and `slots` holds only those that it uses.
     `reads` and `writes` are exactly the bytes touched, with no empty region. A source that was `d` itself
     has already been overwritten.
+
+    Those two are in the memory of `slice`. A remote instruction also touches `peer_reads` and `peer_writes`
+    in that of `peer`, which is counted through the system too. Its slots' columns are bytes. A flag is the
+    last of `peer_writes`, and its value is the stride of slot `c`.
     """
 
     slice: int
@@ -54,6 +58,9 @@ class TileEvent:
     slots: Mapping[Slot, Operand]
     reads: tuple[Region, ...]
     writes: tuple[Region, ...]
+    peer: int | None = None
+    peer_reads: tuple[Region, ...] = ()
+    peer_writes: tuple[Region, ...] = ()
 
     @property
     def name(self) -> str:
@@ -88,6 +95,12 @@ def event_of(core: Core) -> TileEvent:
             )
             (writes if index == Slot.D else reads).extend(_regions(slot.elements, slot.scales))
 
+    instruction = core.index, core.pc, core.word, core.m, core.n, core.k, slots
+    if core.unit == Unit.REMOTE:  # GEN-1
+        source, flag = (tuple(_regions(core.slots[index].elements)) for index in (Slot.A, Slot.C))
+        if core.operation == RemoteOp.GET:
+            return TileEvent(*instruction, (), tuple(writes), core.peer, peer_reads=source)
+        return TileEvent(*instruction, source, (), core.peer, peer_writes=(*writes, *flag))
     if core.unit == Unit.TENSOR and core.operation in (TensorOp.MMA_NT, TensorOp.MMA_NN):
         reads += writes
     elif core.unit == Unit.COLLECTIVE and writes:  # NET-2
@@ -97,6 +110,4 @@ def event_of(core: Core) -> TileEvent:
             writes = [Region(start, d.stride, d.rows, 4 * core.n) for start in starts]
         elif operation == Collective.BROADCAST and core.index % core.members != core.k:
             reads = []
-    return TileEvent(
-        core.index, core.pc, core.word, core.m, core.n, core.k, slots, tuple(reads), tuple(writes)
-    )
+    return TileEvent(*instruction, tuple(reads), tuple(writes))

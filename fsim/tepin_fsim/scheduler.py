@@ -12,6 +12,8 @@ from tepin_spec.machine import Cause, Trap
 
 from .collectives import Header, Reducer, exchange, header_of
 from .memory import SliceMemory
+from .network import Network
+from .reports import describe_collective, describe_places, name_slices
 from .state import WORD_MASK, Core, Stop, Undefined
 
 # Work is counted in scalar instructions. A turn takes some milliseconds, so Ctrl-C is seen soon.
@@ -21,15 +23,16 @@ _RETURN_WORK = 1 << 11
 _WORK_AFTER_FAULT = 1 << 25
 
 _UNDEFINED = {
-    Undefined.WRITES_TWICE: "it writes a byte twice (TILE-6). Space the rows of d further apart.",
+    Undefined.WRITES_TWICE: "it writes a byte twice (TILE-6). Keep d's rows, and a flag, apart.",
     Undefined.WRITES_SOURCE: "it writes a byte that it also reads (TILE-6). Move d off its sources.",
     Undefined.RUNS_WRITTEN_WORD: "this run has written that word (MEM-4). Keep data apart from code.",
 }
 
 
 class Scheduler:
-    """Runs slices until none can go on. They share no memory, so the order of their turns changes no result.
+    """Runs slices until none can go on. Without a race, the order of their turns changes no result.
 
+    A remote instruction is done between its peer's turns. `network` is None if the run can have none.
     `compute` does a checked tensor or vector instruction that the loop leaves to its caller. `notify` is
     told of each instruction that finishes outside the loop, and of each watched one.
     """
@@ -39,6 +42,7 @@ class Scheduler:
         slices: Sequence[tuple[Core, SliceMemory]],
         *,
         advance: Callable[[int], int],
+        network: Network | None,
         reducer: Reducer,
         compute: Callable[[Core], None] | None,
         notify: Callable[[Core], None] | None,
@@ -47,12 +51,17 @@ class Scheduler:
         self._cores = [core for core, _ in slices]
         self._advance, self._reducer, self._compute, self._notify = advance, reducer, compute, notify
         self._group_size = self._cores[0].group_size
+        self._chip_size = self._group_size * self._cores[0].groups
         self._ready: SimpleQueue[Core | None] = SimpleQueue()
         # The lock guards all that follows it.
         self._lock = threading.Lock()
+        self._network = network
         self._active = 0
+        self._callers: dict[int, list[Core]] = {}  # for each slice in its turn, those whose peer it is
+        self._waiting: set[int] = set()
+        self._halted: set[int] = set()
         self._headers: list[Header | None] = [None] * len(slices)
-        self._groups_at_root = 0
+        self._groups_at_root = [0] * self._cores[0].chips
         self._work_limits: list[int] | None = None
         self._faults: dict[int, Stop] = {}
 
@@ -79,9 +88,18 @@ class Scheduler:
     def _work(self) -> None:
         try:
             while (core := self._ready.get()) is not None and not core.abandon:
+                if self._network:
+                    with self._lock:
+                        self._network.make_room(core)
+                        self._callers[core.index] = []
                 stop = self._take_turn(core)
                 with self._lock:
+                    if core.abandon:
+                        return
+                    callers = self._callers.pop(core.index, ())
                     self._settle(core, stop)
+                    for caller in callers:
+                        self._settle(caller, Stop.REMOTE)
                     self._active -= 1
                     if not self._active:
                         return
@@ -114,8 +132,39 @@ class Scheduler:
             self._resume(core)
         elif stop == Stop.COLLECTIVE:
             self._arrive(core)
-        else:
+        elif stop not in (Stop.REMOTE, Stop.WAIT, Stop.RACE):
             self._fault(core, stop)
+        elif self._network is None:
+            raise ChipError(
+                f"{name_slices(core)}: fsim cannot check the instruction at pc {core.pc:#010x} for races, "
+                "because only a `ret` to somewhere other than after a call leads to it. Jump there through "
+                "another register than ra."
+            )
+        elif stop == Stop.RACE:
+            raise self._network.race(core, core)
+        elif stop == Stop.WAIT:
+            self._try_wait(self._network, core)
+        else:
+            self._copy(self._network, core)
+
+    def _try_wait(self, network: Network, core: Core) -> None:
+        if network.end_wait(core):
+            self._waiting.discard(core.index)
+            core.pc = core.pc + 4 & WORD_MASK
+            self._resume(core)
+        else:
+            self._waiting.add(core.index)
+
+    def _copy(self, network: Network, core: Core) -> None:
+        peer = self._cores[core.peer]
+        if peer.index in self._callers:
+            self._callers[peer.index].append(core)
+            return
+        network.copy(core, peer)
+        self._finish_instruction(core)
+        self._resume(core)
+        if peer.index in self._waiting:
+            self._try_wait(network, peer)
 
     def _fault(self, core: Core, stop: Stop) -> None:
         self._faults[core.index] = stop
@@ -130,10 +179,12 @@ class Scheduler:
         if None in self._headers[members]:
             return
         if len(set(self._headers[members])) == 1 and header.scope != Scope.GROUP:
-            self._groups_at_root += 1
-            if self._groups_at_root < core.groups:
+            chip = core.index // self._chip_size
+            self._groups_at_root[chip] += 1
+            if self._groups_at_root[chip] < core.groups:
                 return
-            self._groups_at_root, members = 0, slice(None)
+            self._groups_at_root[chip] = 0
+            members = slice(chip * self._chip_size, (chip + 1) * self._chip_size)
 
         cores = self._cores[members]
         matched = len(set(self._headers[members])) == 1
@@ -144,11 +195,28 @@ class Scheduler:
                 self._fault(member, Stop.TRAPPED)
         elif overlapping := [member for member in cores if member.undefined]:
             self._fault(overlapping[0], Stop.UNDEFINED)
-        elif header.operation != Collective.HALT:
+        elif header.operation == Collective.HALT:
+            self._halted.update(member.index for member in cores)
+            if self._network:
+                self._network.halt(members)
+        else:
+            if self._network and header.operation == Collective.BARRIER:
+                self._network.barrier(members)
             exchange(header, self._slices[members], self._reducer)
             for member in cores:
                 self._finish_instruction(member)
                 self._resume(member)
+
+    def _place(self, core: Core) -> str | None:
+        """Where a slice that has not halted is, and what it waits for."""
+        if core.index in self._halted:
+            return None
+        if core.index in self._waiting:
+            word = self._slices[core.index][1].word(core.m)
+            return f"waits at pc {core.pc:#010x} for the word at {core.m:#010x} to reach {core.n} from {word}"
+        if header := self._headers[core.index]:
+            return f"waits at pc {core.pc:#010x} for {describe_collective(header)}"
+        return f"is at pc {core.pc:#010x}"
 
     def _outcome(self) -> tuple[Trap, ...]:
         def stopped(stop: Stop) -> list[Core]:
@@ -157,16 +225,16 @@ class Scheduler:
         if undefined := stopped(Stop.UNDEFINED):
             core = undefined[0]
             raise ChipError(
-                f"slice {core.index}: undefined behaviour at pc {core.pc:#010x}: {_UNDEFINED[core.undefined]}"
+                f"{name_slices(core)}: undefined behaviour at pc {core.pc:#010x}: "
+                f"{_UNDEFINED[core.undefined]}"
             )
         traps = tuple(Trap(core.index, Cause(core.cause), core.pc) for core in stopped(Stop.TRAPPED))
-        if not traps and (late := stopped(Stop.LIMIT)):
-            places = ", ".join(
-                f"slice {core.index} {'waits' if self._headers[core.index] else 'is'} at pc {core.pc:#010x}"
-                for core in self._cores
-            )
+        if traps or len(self._halted) == len(self._cores):
+            return traps
+        places = describe_places([(core, place) for core in self._cores if (place := self._place(core))])
+        if late := stopped(Stop.LIMIT):
             raise ChipError(
-                f"slice {late[0].index} has not halted after {late[0].max_instructions} instructions: "
+                f"{name_slices(late[0])} has not halted after {late[0].max_instructions} instructions: "
                 f"{places}. Look for an endless loop, or raise max_instructions."
             )
-        return traps
+        raise ChipError(f"deadlock (GEN-8): {places}. Look for a missing put.flag, or for waits in a cycle.")

@@ -2,16 +2,18 @@
 
 import os
 from collections.abc import Iterable
+from ctypes import addressof
 from typing import Literal, Self
 
 import numpy as np
 
-from tepin_spec.config import ChipConfig
+from tepin_spec.config import MAX_CHIPS, ChipConfig
 from tepin_spec.errors import ChipError, InputError
 from tepin_spec.machine import RunResult, Trap
 
 from .collectives import reduce_in_tree
 from .memory import SliceMemory
+from .network import Network
 from .observer import Observer, event_of
 from .scheduler import Scheduler
 from .state import WORD_MASK, Core
@@ -32,7 +34,9 @@ def _check_positive(name: str, value: int | None) -> None:
 
 
 class Simulator:
-    """A chip with flat memory and program order: a `tepin_spec.machine.Machine`.
+    """A system of `chips` chips with flat memory and program order: a `tepin_spec.machine.Machine`.
+
+    Slices are counted through the system. A race (GEN-7) or a deadlock (GEN-8) is a `ChipError`.
 
     `mode` is `rtl`, which is bit-exact with the spec, or `torch`, which computes tile instructions with
     PyTorch's operators. `max_instructions` limits each slice in each run. `threads` is how many slices rtl
@@ -44,6 +48,7 @@ class Simulator:
         config: ChipConfig,
         mode: Literal["rtl", "torch"] = "rtl",
         *,
+        chips: int = 1,
         max_instructions: int | None = None,
         threads: int | None = None,
     ) -> None:
@@ -51,11 +56,14 @@ class Simulator:
             raise InputError(f"mode must be 'rtl' or 'torch', not {mode!r}")
         _check_positive("max_instructions", max_instructions)
         _check_positive("threads", threads)
-        self.config, self.mode = config, mode
+        if not (isinstance(chips, int) and 1 <= chips <= MAX_CHIPS):
+            raise InputError(f"chips must be a whole number from 1 to {MAX_CHIPS}, not {chips!r}")
+        self.config, self.mode, self.chips = config, mode, chips
+        self._slices = chips * config.slices
         self._max_instructions = max_instructions or _NO_LIMIT
-        self._threads = min(threads or _default_threads(), config.slices)
-        self._memories = [SliceMemory(config.hbm_bytes) for _ in range(config.slices)]
-        self._cores = [Core() for _ in range(config.slices)]
+        self._threads = min(threads or _default_threads(), self._slices)
+        self._memories = [SliceMemory(config.hbm_bytes) for _ in range(self._slices)]
+        self._cores = [Core()] * self._slices
         self._traps: tuple[Trap, ...] = ()
         self._busy = False
         self.observe(None)
@@ -63,7 +71,7 @@ class Simulator:
         # Numba and PyTorch are slow to import, so only a simulator that needs them pays for them.
         from .native.loop import compile_loop
 
-        self._advance = compile_loop()
+        self._native = compile_loop()
         self._torch_units = None
         if mode == "torch":
             from .torch_mode import TorchUnits
@@ -80,7 +88,7 @@ class Simulator:
         return self._bytes(slice_index, address, size).tobytes()
 
     def run(self, entry: int, argument: int = 0) -> RunResult:
-        """Starts every slice (ISA-2), and returns when the chip is done or has trapped."""
+        """Starts every slice (ISA-2), and returns when every chip is done or one has trapped."""
         self._require_idle()
         if self._traps:
             raise ChipError(
@@ -91,11 +99,17 @@ class Simulator:
             if not 0 <= value <= WORD_MASK:
                 raise InputError(f"{name} must be from 0 to {WORD_MASK:#x}, not {value!r}")
 
-        self._cores = [self._start_core(index, entry, argument) for index in range(self.config.slices)]
+        self._cores = [self._start_core(index, entry, argument) for index in range(self._slices)]
+        slices = list(zip(self._cores, self._memories, strict=True))
+        networked = any(self._native.may_use_network(addressof(core)) for core in self._cores)
+        for core, memory in slices:
+            memory.next_epoch()  # that search marked the words that it visited
+            core.written, core.epoch = memory.written.ctypes.data, memory.epoch
         units = self._torch_units
         scheduler = Scheduler(
-            list(zip(self._cores, self._memories, strict=True)),
-            advance=self._advance,
+            slices,
+            advance=self._native.advance,
+            network=Network(slices, self._native) if networked else None,
             reducer=units.reduce if units else reduce_in_tree,
             compute=units.compute if units else None,
             notify=self._notify if self._observer else None,
@@ -108,7 +122,7 @@ class Simulator:
         return RunResult(traps=self._traps)
 
     def observe(self, observer: Observer | None, *, pcs: Iterable[int] | None = None) -> None:
-        """Calls `observer` after each tensor, vector or collective instruction, or only after those at `pcs`.
+        """Calls `observer` after each tensor, vector, collective or remote instruction, or those at `pcs`.
 
         It may call `read` and `registers`. An observed run uses only the caller's thread, and gives each
         slice's events in program order. An exception from the observer ends the run. None removes it.
@@ -143,11 +157,12 @@ class Simulator:
 
     def _start_core(self, index: int, entry: int, argument: int) -> Core:
         config, memory = self.config, self._memories[index]
-        memory.begin_run()
+        memory.next_epoch()
         watches_all = self._observer is not None and self._watched is None
         core = Core(
             pc=entry,
             index=index,
+            chips=self.chips,
             groups=config.groups,
             group_size=config.slices_per_group,
             hbm_bytes=config.hbm_bytes,
@@ -179,8 +194,8 @@ class Simulator:
             raise InputError("the simulator is closed. Make a new one.")
 
     def _checked_index(self, slice_index: int) -> int:
-        if not 0 <= slice_index < self.config.slices:
-            raise InputError(f"slice must be from 0 to {self.config.slices - 1}, not {slice_index!r}")
+        if not 0 <= slice_index < self._slices:
+            raise InputError(f"slice must be from 0 to {self._slices - 1}, not {slice_index!r}")
         return slice_index
 
     def _bytes(self, slice_index: int, address: int, size: int) -> np.ndarray:

@@ -1,6 +1,6 @@
 """A slice's state, laid out once for both Python and the compiled loop."""
 
-from ctypes import Structure, c_int64
+from ctypes import Structure, c_int32, c_int64, c_uint32
 from enum import IntEnum
 
 from tepin_spec import isa
@@ -24,6 +24,9 @@ class Stop(IntEnum):
     TRAPPED = 5
     UNDEFINED = 6
     LIMIT = 7
+    REMOTE = 8  # a remote instruction has passed its checks, and made its local access
+    WAIT = 9  # a `wait` has passed its checks: `m` is its address and `n` its least value
+    RACE = 10
 
 
 class Undefined(IntEnum):
@@ -35,8 +38,18 @@ class Undefined(IntEnum):
     RUNS_WRITTEN_WORD = 3
 
 
-def _integers(names: str) -> list[tuple[str, type]]:
-    return [(name, c_int64) for name in names.split()]
+class Touch(IntEnum):
+    """The kinds of access that GEN-7 tells apart."""
+
+    READ = 0
+    WAIT = 1
+    WRITE = 2
+    RAISING_FLAG = 3  # it leaves its word no lower
+    LOWERING_FLAG = 4
+
+
+def _integers(names: str, kind: type = c_int64) -> list[tuple[str, type]]:
+    return [(name, kind) for name in names.split()]
 
 
 class RegionState(Structure):
@@ -56,6 +69,27 @@ class SlotState(Structure):
     )
 
 
+class Access(Structure):
+    """A region that the slice `owner` touched at its own `time`. One with no rows has been superseded."""
+
+    _fields_ = (
+        *_integers("address stride"),
+        *_integers("rows bytes touch owner time next_unseen", c_int32),
+        *_integers("pc word", c_uint32),
+    )
+
+
+class LogState(Structure):
+    """Accesses to one slice's memory, oldest first. They are numbered from 1, and 0 stands for none.
+
+    `entries` and `table` are host addresses. The hash table has `mask` + 1 places, and finds an entry by all
+    but its time and instruction. `unseen` heads a list of the entries that the memory's own slice may not
+    be ordered after. The log needs room made once `count` reaches `limit`.
+    """
+
+    _fields_ = _integers("entries count limit table mask unseen")
+
+
 class Core(Structure):
     """One slice during one run. Registers hold unsigned 32-bit values, and all start as zero (ISA-2)."""
 
@@ -64,15 +98,20 @@ class Core(Structure):
         ("x", c_int64 * 32),
         ("slots", SlotState * len(isa.Slot)),
         *_integers("pc mscratch k"),
-        # The chip.
-        *_integers("index groups group_size hbm_bytes e5m2"),
+        # The system, through which `index` counts.
+        *_integers("index chips groups group_size hbm_bytes e5m2"),
         # Host addresses: the HBM, a byte for each of its words that is `epoch` if this run wrote the word
         # (MEM-4), and working space.
         *_integers("hbm written epoch scratch"),
-        # The last tile instruction. `members` is the R of a collective.
-        *_integers("word unit operation m n members"),
+        # The last tile instruction. `members` is the R of a collective, and `peer` is an `index`.
+        *_integers("word unit operation m n members peer"),
         # When to return. `watched` is the host address of sorted PCs; a count of -1 watches every PC.
         *_integers("computes retired max_instructions work pause_at abandon watched watched_count"),
-        # The detail of a stop.
-        *_integers("cause undefined"),
+        # For GEN-7: the host address of the slice's vector clock, or 0 in a run that needs none, and the
+        # accesses to its memory.
+        *_integers("clock"),
+        ("own_log", LogState),
+        ("foreign_log", LogState),
+        # The detail of a stop. A race has a byte, and the host addresses of two accesses.
+        *_integers("cause undefined race_byte race_earlier race_later"),
     )

@@ -47,20 +47,44 @@ class Code:
             self.li(5, k).op("tsetk", rs1=5)
         return self.li(5, m).li(6, n).op(name, rs1=5, rs2=6, **operands)
 
+    def remote(self, name, peer, source=(0, 0), target=(0, 0), m=0, n=0, flag=None):
+        """`source` and `target` are an address and a stride, and `flag` an address and a value."""
+        self.slot("a", *source).slot("d", *target)
+        return (self.slot("c", *flag) if flag else self).tile(name, m, n, peer)
+
+    def flag(self, peer, address, value):
+        return self.remote("put.flag", peer, flag=(address, value))
+
+    def wait(self, address, value):
+        return self.li(5, address).li(6, value).op("wait", rs1=5, rs2=6)
+
+    def store(self, address, value=0, name="sw"):
+        return self.li(5, address).li(6, value).op(name, rs1=5, rs2=6)
+
+    def load(self, address, name="lw"):
+        """Into `x7`."""
+        return self.li(5, address).op(name, rd=7, rs1=5)
+
+    def idle(self):
+        """Loops for longer than a turn, so that the other slices get ahead."""
+        return self.li(5, 1_100_000).op("addi", rd=5, rs1=5, imm=-1).op("bne", rs1=5, imm=-4)
+
 
 class Bench:
     """A simulator, with matrices placed in it at strides that leave gaps of a known byte."""
 
     GAP = 0xA5
 
-    def __init__(self, mode="rtl", *, max_instructions=10**6, threads=None, **config):
+    def __init__(self, mode="rtl", *, chips=1, max_instructions=10**6, threads=None, **config):
         self.config = replace(ONE_SLICE, **config)
-        self.chip = Simulator(self.config, mode, max_instructions=max_instructions, threads=threads)
+        self.chip = Simulator(
+            self.config, mode, chips=chips, max_instructions=max_instructions, threads=threads
+        )
         self._free = 0x10000
 
     def run(self, *programs, entry=0, argument=0):
         """Runs one program on every slice, or one each, with an `ecall` after it. Gives the traps."""
-        for index in range(self.config.slices):
+        for index in range(self.chip.chips * self.config.slices):
             words = [*programs[index % len(programs)].words, encode("ecall")]
             self.chip.write(index, 0, np.array(words, np.uint32).tobytes())
         return self.chip.run(entry, argument).traps

@@ -15,7 +15,9 @@ from tepin_spec.machine import Cause
 DATA, BASE = 0x8000, 31
 CORNERS = [0, 1, 2, 31, 32, 0x7FFF_FFFF, 0x8000_0000, 0xFFFF_FFFF, 0xFFFF_FFFE, 0x8000, 0xFFFF]
 SIZES = {"lb": 1, "lbu": 1, "sb": 1, "lh": 2, "lhu": 2, "sh": 2, "lw": 4, "sw": 4}
-COMMON = [each for each in isa.SCALAR_INSTRUCTIONS if each.match & 0x7F not in (0x0F, 0x73)]
+COMMON = [
+    each for each in isa.SCALAR_INSTRUCTIONS if each.match & 0x7F not in (0x0F, 0x73, isa.REMOTE_OPCODE)
+]
 
 
 def random_program(program, rng):

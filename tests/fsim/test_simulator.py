@@ -18,22 +18,22 @@ import sys
 from tepin_fsim import Simulator
 from tepin_spec.config import PRESETS
 from tepin_spec.isa import encode
-with Simulator(PRESETS["jalapeno"]) as chip:
+with Simulator(PRESETS["jalapeno"], chips=8) as chip:
     last = chip.config.hbm_bytes - 4
-    for index in range(64):
+    for index in range(512):
         chip.write(index, last, encode("ecall").to_bytes(4, "little"))
-    assert not chip.run(last).traps and chip.read(63, last // 2, 8) == bytes(8)
+    assert not chip.run(last).traps and chip.read(511, last // 2, 8) == bytes(8)
 assert "torch" not in sys.modules
 print(next(line.split()[1] for line in open("/proc/self/status") if line.startswith("VmHWM")))
 """
 
 
-def test_the_full_chip_is_sparse_and_rtl_mode_needs_no_torch():
+def test_eight_full_chips_are_sparse_and_rtl_mode_needs_no_torch():
     result = subprocess.run(
         [sys.executable, "-c", FULL_CHIP_RUN], capture_output=True, text=True, timeout=600
     )
     assert result.returncode == 0, result.stderr
-    assert int(result.stdout) < 1 << 20  # KiB, of 216 GiB
+    assert int(result.stdout) < 1 << 20  # KiB, of 1,728 GiB
 
 
 def test_the_top_of_a_4_gib_slice(make_bench, code, mode):
@@ -67,6 +67,8 @@ def test_write_takes_any_buffer(rtl):
         lambda chip: Simulator(PRESETS["tiny"], "fast"),
         lambda chip: Simulator(PRESETS["tiny"], max_instructions=0),
         lambda chip: Simulator(PRESETS["tiny"], threads=0),
+        lambda chip: Simulator(PRESETS["tiny"], chips=0),
+        lambda chip: Simulator(PRESETS["tiny"], chips=257),
     ],
 )
 def test_bad_input_is_refused(rtl, misuse):
@@ -76,7 +78,9 @@ def test_bad_input_is_refused(rtl, misuse):
 
 def test_the_instruction_limit_names_each_pc(make_bench, code, mode):
     bench = make_bench(mode, slices_per_group=2, max_instructions=3)
-    with pytest.raises(ChipError, match="slice 0 waits at pc 0x00000000, slice 1 is at pc 0x00000008"):
+    with pytest.raises(
+        ChipError, match="slice 0 waits at pc 0x00000000 for its chip to halt; slice 1 is at pc 0x00000008"
+    ):
         bench.run(code(), code().li(1, 0).op("jal"))
     assert not bench.run(code().li(1, 0))
     assert bench.chip.instructions(1) == 3

@@ -83,6 +83,14 @@ def test_copies_keep_every_bit(bench, pairs):
     np.testing.assert_array_equal(bench.vector("vsel", a, b, a[::-1]), np.where(a[::-1] << 1 == 0, b, a))
 
 
+def test_vabs_clears_only_the_sign_bit(bench):
+    a = np.array([[0xBFC00000, 0x3FC00000, 0x80000000, 0x80000001, 0xFF800000, 0xFF800001, 0xFFC12345]], "u4")
+    d = np.array([[0x3FC00000, 0x3FC00000, 0x00000000, 0x00000001, 0x7F800000, 0x7F800001, 0x7FC12345]], "u4")
+    np.testing.assert_array_equal(bench.vector("vabs", np.tile(a, 9)), np.tile(d, 9))  # VU-2
+    np.testing.assert_array_equal(bench.vector("vabs", (a >> 16).astype(np.uint16)), d & 0xFFFF0000)
+    np.testing.assert_array_equal(bench.vector("vabs", 0xBF818000, shape=(2, 3), bf16=True), 0x3F82)
+
+
 def test_integers_to_floats(bench, pairs):
     words = pairs[0].view(np.int32)
     np.testing.assert_array_equal(bench.vector("vitof", words), bits_of(words.astype(np.float32)))

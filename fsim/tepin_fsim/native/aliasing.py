@@ -2,26 +2,31 @@
 
 import numpy as np
 
-from tepin_spec.isa import Collective, Unit, VectorOp
+from tepin_spec.isa import Collective, RemoteOp, Unit, VectorOp
 
-from ..state import A, D, Undefined
+from ..state import A, C, D, Undefined
 from .checks import OPERATION_MASK, region_end
 from .primitives import Record, compiled, inlined, pointer
 
 
 @compiled
-def _overlaps(written: Record, offset: int, size: int, other: Record, other_size: int) -> bool:
-    """Whether `size` bytes at `offset` in a run of `written` meet the first `other_size` of `other`'s."""
-    if region_end(written) <= other.address or region_end(other) <= written.address:
-        return False
-    for row in range(written.rows):
-        start = written.address + row * written.stride + offset - other.address
+def common_byte(region: Record, offset: int, size: int, other: Record, other_size: int) -> int:
+    """A byte among `size` at `offset` in a run of `region` and the first `other_size` of `other`'s, or -1."""
+    if region_end(region) <= other.address or region_end(other) <= region.address:
+        return -1
+    for row in range(region.rows):
+        start = region.address + row * region.stride + offset - other.address
         if start + size > 0:
             # Runs are equally long, so the last that starts before this one ends reaches the furthest.
             last = min((start + size - 1) // other.stride, other.rows - 1) if other.stride else 0
             if last * other.stride + other_size > start:
-                return True
-    return False
+                return other.address + max(start, last * other.stride)
+    return -1
+
+
+@inlined
+def _overlaps(written: Record, offset: int, size: int, other: Record, other_size: int) -> bool:
+    return common_byte(written, offset, size, other, other_size) >= 0
 
 
 @inlined
@@ -30,7 +35,7 @@ def _is_collective(core: Record, operation: Collective) -> bool:
 
 
 @inlined
-def _shares(core: Record) -> tuple[int, int, int]:
+def shares_of_d(core: Record) -> tuple[int, int, int]:
     """The count, pitch and size in bytes of the parts that are written of each row of `d` (NET-2)."""
     if _is_collective(core, Collective.ALLGATHER):
         return core.members, 4 * core.k, 4 * core.n
@@ -38,9 +43,15 @@ def _shares(core: Record) -> tuple[int, int, int]:
 
 
 @inlined
+def reads_sources(core: Record) -> bool:
+    """NET-2: only the root of a broadcast does."""
+    return not _is_collective(core, Collective.BROADCAST) or core.index % core.members == core.k
+
+
+@inlined
 def _is_exempt(core: Record, source: Record) -> bool:
     """Whether a source may overlap `d`: it is `d` itself, or it is not read."""
-    if _is_collective(core, Collective.BROADCAST) and core.index % core.members != core.k:
+    if not reads_sources(core):
         return True
     element_wise = core.unit == Unit.VECTOR and core.operation < VectorOp.VREDSUM.value
     in_place = core.unit == Unit.COLLECTIVE and not _is_collective(core, Collective.ALLGATHER)
@@ -59,10 +70,15 @@ def find_overlap(core: Record) -> Undefined:
     elements, scales = core.slots[D].elements, core.slots[D].scales
     if elements.rows == 0:
         return Undefined.NONE
-    shares, pitch, size = _shares(core)
+    shares, pitch, size = shares_of_d(core)
     start = np.int64(0)
     if (elements.rows > 1 and elements.stride < size) or (scales.rows > 1 and scales.stride < scales.bytes):
         return Undefined.WRITES_TWICE
+    if core.unit == Unit.REMOTE:  # GEN-2
+        flag = core.slots[C].elements
+        return (
+            Undefined.WRITES_TWICE if _overlaps(elements, start, size, flag, flag.bytes) else Undefined.NONE
+        )
     if _overlaps(elements, start, size, scales, scales.bytes):
         return Undefined.WRITES_TWICE
     for share in range(1, shares):
@@ -84,7 +100,7 @@ def find_overlap(core: Record) -> Undefined:
 
 
 @compiled
-def _mark(core: Record, region: Record, offset: int, size: int) -> None:
+def mark(core: Record, region: Record, offset: int, size: int) -> None:
     written, epoch = pointer(core.written, np.uint8), core.epoch
     for row in range(region.rows):
         start = region.address + row * region.stride + offset
@@ -94,8 +110,11 @@ def _mark(core: Record, region: Record, offset: int, size: int) -> None:
 
 @inlined
 def mark_written(core: Record) -> None:
+    """Marks what the instruction writes in its own slice."""
+    if core.unit == Unit.REMOTE and core.operation != RemoteOp.GET:
+        return
     d = core.slots[D]
-    shares, pitch, size = _shares(core)
+    shares, pitch, size = shares_of_d(core)
     for share in range(shares):
-        _mark(core, d.elements, share * pitch, size)
-    _mark(core, d.scales, np.int64(0), d.scales.bytes)
+        mark(core, d.elements, share * pitch, size)
+    mark(core, d.scales, np.int64(0), d.scales.bytes)

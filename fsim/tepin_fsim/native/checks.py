@@ -2,7 +2,18 @@
 
 import numpy as np
 
-from tepin_spec.isa import MAX_DIMENSION, MX_BLOCK, SCOPE_SHIFT, Collective, Format, Scope, Unit, VectorOp
+from tepin_spec.isa import (
+    MAX_DIMENSION,
+    MX_BLOCK,
+    PEER_CHIP_SHIFT,
+    SCOPE_SHIFT,
+    Collective,
+    Format,
+    RemoteOp,
+    Scope,
+    Unit,
+    VectorOp,
+)
 from tepin_spec.machine import Cause
 
 from ..state import A, B, C, D
@@ -99,9 +110,46 @@ def region_end(region: Record) -> int:
     return region.address + (region.rows - 1) * region.stride + region.bytes if region.rows else 0
 
 
+@inlined
+def _check_remote(core: Record) -> Cause:
+    """GEN-2. The flag is the region of `c`."""
+    slices = core.groups * core.group_size
+    chip, place = core.k >> PEER_CHIP_SHIFT, core.k & (1 << PEER_CHIP_SHIFT) - 1
+    core.peer = chip * slices + place
+    if (
+        max(core.m, core.n) > MAX_DIMENSION
+        or chip >= core.chips
+        or place >= slices
+        or core.peer == core.index
+    ):
+        return Cause.BAD_OPERAND
+
+    flagged, outside = core.operation == RemoteOp.PUT_FLAG, False
+    for index in range(4):
+        slot = core.slots[index]
+        slot.used = index <= A or (index == C and flagged)
+        slot.rows = slot.columns = slot.scales.rows = 0
+        if index == C and flagged:
+            slot.rows, slot.columns = 1, 4
+        elif slot.used and core.m and core.n:
+            slot.rows, slot.columns = core.m, core.n
+        _set_region(slot.elements, slot.address, 0 if index == C else slot.stride, slot.rows, slot.columns)
+        if region_end(slot.elements) > core.hbm_bytes:
+            outside = True
+    if flagged and core.slots[C].address & 3:
+        return Cause.MISALIGNED
+    return Cause.BAD_ADDRESS if outside else Cause.NONE
+
+
 @compiled
 def check_operands(core: Record) -> Cause:
     """Gives each slot its shape and regions, and makes the checks of TILE-5 in their order."""
+    if core.unit == Unit.REMOTE:
+        return _check_remote(core)
+    if (
+        core.operation >> SCOPE_SHIFT == Scope.SYSTEM and core.unit == Unit.COLLECTIVE and core.chips > 1
+    ):  # NET-1
+        return Cause.BAD_OPERAND
     in_group = core.operation >> SCOPE_SHIFT == Scope.GROUP
     core.members = core.group_size * (1 if in_group else core.groups)
     if _sizes_are_bad(core):

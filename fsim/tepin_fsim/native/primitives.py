@@ -10,16 +10,17 @@ import numpy as np
 from numba import from_dtype, njit, types
 from numba.extending import intrinsic
 
-from ..state import NAN_BITS, Core
+from ..state import NAN_BITS, Access, Core
 
 Pointer = Any
 Record = Any
 
-# Only `loop.advance` is called from Python and cached; it holds the code of all the others.
+# Only the functions of `loop` are called from Python and cached; they hold the code of all the others.
 compiled = njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, error_model="numpy")
 inlined = njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, error_model="numpy", forceinline=True)
 
 _CORE = from_dtype(np.dtype(Core))
+_ACCESS = from_dtype(np.dtype(Access))
 
 
 def _from_address(context: Any, builder: Any, signature: Any, args: Any) -> Any:
@@ -39,6 +40,11 @@ def pointer(_typing: Any, address: Any, element: Any) -> Any:
 @intrinsic
 def core_at(_typing: Any, address: Any) -> Any:
     return _CORE(types.int64), _from_address
+
+
+@intrinsic
+def access_at(_typing: Any, address: Any) -> Any:
+    return _ACCESS(types.int64), _from_address
 
 
 @intrinsic

@@ -8,12 +8,14 @@ from tepin_spec import isa
 from tepin_spec.isa import Collective, Csr, Scope, Unit
 from tepin_spec.machine import Cause
 
-from ..state import WORD_MASK, C, Stop, Undefined
+from ..state import WORD_MASK, C, Stop, Touch, Undefined
+from .accesses import note_scalar
 from .primitives import Record, compiled, inlined, pointer
 
 LOAD, MISC_MEM, OP_IMM, AUIPC, STORE, OP = 0x03, 0x0F, 0x13, 0x17, 0x23, 0x33
 LUI, BRANCH, JALR, JAL, SYSTEM = 0x37, 0x63, 0x67, 0x6F, 0x73
 ECALL, EBREAK = isa.encode("ecall"), isa.encode("ebreak")
+WAIT_MASK, WAIT = isa.INSTRUCTIONS["wait"].mask, isa.INSTRUCTIONS["wait"].match
 ALTERNATE, MULDIV = 0x20, 0x01
 HALT_OPERATION = Scope.CHIP << isa.SCOPE_SHIFT | Collective.HALT  # NET-5
 FORMATS, SCOPES = len(isa.Format), len(Scope)
@@ -72,12 +74,12 @@ def _branch_taken(funct3: int, left: int, right: int) -> bool:
 
 
 @inlined
-def _branch_offset(word: int) -> int:
+def branch_offset(word: int) -> int:
     return _signed(word) >> 31 << 12 | (word & 0x80) << 4 | word >> 20 & 0x7E0 | word >> 7 & 0x1E
 
 
 @inlined
-def _jump_offset(word: int) -> int:
+def jump_offset(word: int) -> int:
     return _signed(word) >> 31 << 20 | word & 0xFF000 | word >> 9 & 0x800 | word >> 20 & 0x7FE
 
 
@@ -118,12 +120,14 @@ def _access_csr(core: Record, word: int, register: int) -> int:
     if kind == 1 or source != 0:
         return -1
     if number == Csr.MHARTID:
-        return core.index
+        return core.index % (core.groups * core.group_size)
+    if number == Csr.CHIPID:
+        return core.index // (core.groups * core.group_size)
     if number == Csr.GROUPS:
         return core.groups
     if number == Csr.GROUPSIZE:
         return core.group_size
-    return 0 if number == Csr.CHIPID else 1 if number == Csr.CHIPS else -1
+    return core.chips if number == Csr.CHIPS else -1
 
 
 @inlined
@@ -159,7 +163,7 @@ def _trap(core: Record, cause: Cause) -> Stop:
 
 @compiled
 def run_scalar(core: Record) -> Stop:
-    """Runs to the next stop. `Stop.NONE` is a tensor, vector or collective instruction, not yet checked."""
+    """Runs to the next stop. `Stop.NONE` is a tile instruction that TILE-5 has yet to check."""
     x = core.x
     while True:
         pc = core.pc
@@ -198,30 +202,40 @@ def run_scalar(core: Record) -> Stop:
         elif opcode == AUIPC:
             result = pc + (word & ~0xFFF)
         elif opcode == JAL:
-            target = pc + _jump_offset(word)
+            target = pc + jump_offset(word)
         elif opcode == JALR and funct3 == 0:
             target = first + immediate & ~1
         elif opcode == BRANCH and funct3 >> 1 != 1:
             rd = 0
             if _branch_taken(funct3, first, second):
-                target = pc + _branch_offset(word)
+                target = pc + branch_offset(word)
         elif opcode == LOAD and funct3 != 3 and funct3 < 6:
             address = first + immediate & WORD_MASK
             fault = _access_fault(core, address, 1 << (funct3 & 3))
             if fault != Cause.NONE:
                 return _trap(core, fault)
+            if core.clock and note_scalar(core, word, Touch.READ.value, address, 1 << (funct3 & 3)):
+                return Stop.RACE
             result = _load(core.hbm + address, funct3)
         elif opcode == STORE and funct3 < 3:
             address = first + (immediate & ~31 | rd) & WORD_MASK
             fault = _access_fault(core, address, 1 << funct3)
             if fault != Cause.NONE:
                 return _trap(core, fault)
+            if core.clock and note_scalar(core, word, Touch.WRITE.value, address, 1 << funct3):
+                return Stop.RACE
             _store(core, address, funct3, second)
             rd = 0
         elif opcode == isa.TILE_SETUP_OPCODE:
             legal = _is_tile_encoding(word) and _set_tile_state(core, word, first, second)
             rd = 0
-        elif opcode == isa.TILE_OPCODE:
+        elif word & WAIT_MASK == WAIT:  # GEN-3
+            fault = _access_fault(core, first, np.int64(4))
+            if fault != Cause.NONE:
+                return _trap(core, fault)
+            core.word, core.m, core.n = word, first, second
+            return Stop.WAIT
+        elif opcode == isa.TILE_OPCODE or opcode == isa.REMOTE_OPCODE:
             legal = _is_tile_encoding(word) and funct7 >> isa.SCOPE_SHIFT < SCOPES
             if legal and funct3 != Unit.PREFETCH:  # TILE-7: a prefetch changes nothing
                 core.word, core.unit, core.operation, core.m, core.n = word, funct3, funct7, first, second

@@ -86,6 +86,9 @@ def _element_wise(operation: int, columns: int, a: Pointer, b: Pointer, c: Point
     elif operation == VectorOp.VITOF:
         for i in range(columns):
             out[i] = f32_bits(np.float32(a[i]))
+    elif operation == VectorOp.VABS:
+        for i in range(columns):
+            out[i] = a[i] & MAGNITUDE_MASK
     elif operation == VectorOp.VIOTA:
         for i in range(columns):
             out[i] = f32_bits(np.float32(np.int32(i)))

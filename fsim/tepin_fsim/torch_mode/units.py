@@ -27,6 +27,7 @@ _VECTOR_OPERATORS: dict[int, Callable[..., Tensor]] = {
     VectorOp.VEQ: lambda a, b: (a == b).float(),
     VectorOp.VSEL: lambda a, b, c: torch.where(c == 0, b, a),
     VectorOp.VITOF: lambda a: a.view(torch.int32).float(),
+    VectorOp.VABS: torch.abs,
     VectorOp.VEXP2: torch.exp2,
     VectorOp.VRCP: torch.reciprocal,
     VectorOp.VRSQRT: torch.rsqrt,
