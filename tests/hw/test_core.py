@@ -8,11 +8,11 @@ from amaranth.sim import Simulator
 
 from tepin_hw.core.core import Core
 from tepin_spec.config import LINE_BYTES, PRESETS
-from tepin_spec.isa import Format, Slot, encode
+from tepin_spec.isa import Format, Scope, Slot, encode
 from tepin_spec.machine import Cause, State
 
 CONFIG = replace(PRESETS["small"], issue_window=4)
-UNITS = ("tensor0", "tensor1", "vector", "endpoint")
+UNITS = ("tensor0", "tensor1", "vector", "endpoint", "remote")
 ONE, ADDRESS = 1, 2
 PROLOGUE = [encode("addi", rd=ONE, imm=1), encode("tsetk", rs1=ONE)]
 
@@ -25,6 +25,7 @@ class Run:
     started: dict = field(default_factory=dict)
     finished: dict = field(default_factory=dict)
     units: dict = field(default_factory=dict)
+    commands: list = field(default_factory=list)
     prefetches: list = field(default_factory=list)
     end: tuple = ()
 
@@ -57,8 +58,9 @@ def run(words, *, latencies=None, failing=()):
             ctx.set(done.p.cause, Cause.BUS_ERROR if page in failing else Cause.NONE)
             log.finished[page] = cycle
         if ctx.get(command.valid):
-            page = "halt" if unit == "endpoint" else ctx.get(command.p.d_address) >> 12
+            page = "collective" if unit == "endpoint" else ctx.get(command.p.d_address) >> 12
             log.started[page], log.units[page] = cycle, unit
+            log.commands.append((cycle, unit))
             queue.append((cycle + (latencies or {}).get(page, 1), page))
 
     async def bench(ctx):
@@ -159,3 +161,27 @@ def test_a_prefetch_walks_a_line_a_cycle_behind_the_core():
     log = run(words)
     assert len(log.prefetches) == rows == log.prefetches[-1] - log.prefetches[0] + 1
     assert log.finished[1] < log.prefetches[rows // 2]
+
+
+def remote(name, page, source=100):
+    """A copy with slice 1, which the prologue's `K` names."""
+    return slot(Slot.A, source) + slot(Slot.D, page) + [encode(name, rs1=ONE, rs2=ONE)]
+
+
+@pytest.mark.parametrize(
+    ("name", "page", "source", "waits"),
+    [("put", 1, 100, False), ("put", 2, 1, True), ("get", 2, 1, False), ("put.flag", 2, 100, True)],
+)
+def test_a_copy_waits_for_its_local_region_and_a_flag_for_everything(name, page, source, waits):
+    """GEN-2, GEN-5: a slow product writes page 1."""
+    log = run(matmul(1) + remote(name, page, source), latencies={1: 60})
+    (product, _), (copy, _), _ = log.commands
+    assert (copy > product + 60) == waits
+
+
+def test_nothing_crosses_a_barrier():
+    """GEN-5."""
+    words = [*matmul(1), encode("barrier", scope=Scope.CHIP), encode("fence")]
+    log = run(words, latencies={1: 60, "collective": 20})
+    _, (barrier, _), _ = log.commands
+    assert log.finished[1] < barrier < barrier + 20 < log.retired[-2]

@@ -102,3 +102,25 @@ def test_the_lowest_of_the_first_slices_to_trap_is_reported():
         assert ctx.get(host.slice0_control.stop)
 
     simulate(bench)
+
+
+def test_the_system_register_and_a_link_fault():
+    """HOST-8, HOST-9."""
+
+    async def bench(ctx, host):
+        assert await read(ctx, host, Register.LINK_TIMEOUT) == (2**20, OKAY)
+        assert await write(ctx, host, Register.SYSTEM, 0xFF_0303) == OKAY
+        assert await write(ctx, host, Register.SYSTEM, 0x0904, strobes=0b0001) == OKAY
+        await write(ctx, host, Register.CONTROL, Control.START)
+        assert await write(ctx, host, Register.SYSTEM, 0) == OKAY
+        ctx.set(host.fault.cause, Cause.LINK_LOST)
+        expected = {
+            Register.SYSTEM: 0x0303,
+            Register.STATUS: Status.TRAP,
+            Register.TRAP_CAUSE: Cause.LINK_LOST,
+        }
+        for address, value in expected.items():
+            assert await read(ctx, host, address) == (value, OKAY)
+        assert ctx.get(host.slice0_control.stop)
+
+    simulate(bench)
