@@ -7,8 +7,9 @@ the monitor publishes what the IP did, and the scoreboard compares that with the
 import json
 import os
 import warnings
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from itertools import takewhile
 from random import Random
 from typing import Any, ClassVar, NoReturn
 
@@ -18,11 +19,15 @@ import pyuvm
 from tepin_spec.config import ChipConfig
 from tepin_spec.ports import channels
 
+from .. import coverage
+from ..coverage.collector import Collector
 from ..settings import Settings
 from .wires import Wires
 
 # cocotbext-axi still uses calls that cocotb 2 deprecates.
 warnings.filterwarnings("ignore", category=DeprecationWarning, module="cocotbext|cocotb_bus")
+
+_INTERRUPT_LIMIT = 100_000
 
 
 class Mismatch(AssertionError):
@@ -37,6 +42,8 @@ class Context:
     random: Random
     wires: Wires
     options: dict[str, Any]
+    ip: str
+    test: str
 
 
 class Item(pyuvm.uvm_sequence_item):
@@ -70,12 +77,28 @@ class _Shared:
 
 
 class Driver(_Shared, pyuvm.uvm_driver):
+    _driving = False
+
     async def run_phase(self) -> None:
         await self.context.wires.reset_done()
+        self._task = cocotb.start_soon(self._serve())
+
+    async def _serve(self) -> None:
         while True:
             item = await self.seq_item_port.get_next_item()
-            await self.drive(item.transaction)
+            if not self.context.wires.resetting:
+                self._driving = True
+                await self.drive(item.transaction)
+                self._driving = False
             self.seq_item_port.item_done()
+
+    def abandon(self) -> None:
+        """Drops the transaction in hand, for a reset."""
+        if self._driving:
+            self._driving = False
+            self._task.cancel()
+            self.seq_item_port.item_done()
+            self._task = cocotb.start_soon(self._serve())
 
     async def drive(self, transaction: Any) -> None:
         raise NotImplementedError
@@ -122,10 +145,13 @@ class Env(pyuvm.uvm_env):
         self.driver = parts.driver.create("driver", self)
         self.monitor = parts.monitor.create("monitor", self)
         self.scoreboard = parts.scoreboard.create("scoreboard", self)
+        module = coverage.module_of(self.get_parent().context.ip)
+        self.coverage = (module.Collector if module else Collector)("coverage", self)
 
     def connect_phase(self) -> None:
         self.driver.seq_item_port.connect(self.sequencer.seq_item_export)
         self.monitor.ap.connect(self.scoreboard.analysis_export)
+        self.monitor.ap.connect(self.coverage.analysis_export)
 
 
 class BenchTest(pyuvm.uvm_test):
@@ -146,13 +172,31 @@ class BenchTest(pyuvm.uvm_test):
         if drain:
             await self.env.driver.drain()
 
+    async def interrupt(self, transactions: Iterable[Any], when: int | Callable[[], object]) -> None:
+        """Resets the IP in the midst of a sequence: after so many cycles, or once a condition holds.
+
+        The rest of the sequence is dropped. Models forget what was in flight through `wires.reset_hooks`.
+        """
+        wires, running = self.context.wires, True
+        player = cocotb.start_soon(self.play(takewhile(lambda _: running, transactions), drain=False))
+        if isinstance(when, int):
+            await wires.wait(when)
+        else:
+            await wires.until(when, _INTERRUPT_LIMIT, "the moment to reset")
+        running = False
+        self.env.driver.abandon()
+        await wires.reset()
+        await player
+
     def build_phase(self) -> None:
         self._settings = settings = Settings.from_environment()
         seed = f"{settings.seed} {type(self).__name__}"
         ports = channels(settings.ip, settings.config)
         wires = Wires(cocotb.top, ports, Random(f"{seed} timing"), corrupt=settings.corrupt, calm=self.calm)
         self.config, self.random = settings.config, Random(seed)
-        self.context = Context(self.config, self.random, wires, settings.options)
+        self.context = Context(
+            self.config, self.random, wires, settings.options, settings.ip, type(self).__name__
+        )
         self.rig = self.parts.rig(self.context)
         pyuvm.ConfigDB().set(None, "*", "context", self.context)
         pyuvm.ConfigDB().set(None, "*", "rig", self.rig)
@@ -165,7 +209,11 @@ class BenchTest(pyuvm.uvm_test):
             await self.context.wires.reset_done()
             await self.main()
         finally:
-            counts = {"compared": self.env.scoreboard.compared, "cycles": self.context.wires.cycle}
+            counts = {
+                "compared": self.env.scoreboard.compared,
+                "cycles": self.context.wires.cycle,
+                "coverage": self.env.coverage.hits(),
+            }
             with open(self._settings.tally, "a") as tally:
                 tally.write(json.dumps({"test": type(self).__name__, **counts}) + os.linesep)
         self.drop_objection()

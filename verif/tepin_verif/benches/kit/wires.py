@@ -33,6 +33,23 @@ class Hang(AssertionError):
     """The IP did not do in time what the bench waited for."""
 
 
+class Handshakes:
+    """Counts what one channel's `valid` and `ready` have shown."""
+
+    def __init__(self) -> None:
+        self.transfers = self.stalls = self.back_to_back = 0
+        self.last_offer = self._last_transfer = -1
+
+    def offer(self, cycle: int, taken: bool) -> None:
+        self.last_offer = cycle
+        if taken:
+            self.transfers += 1
+            self.back_to_back += self._last_transfer == cycle - 1
+            self._last_transfer = cycle
+        else:
+            self.stalls += 1
+
+
 class Port:
     """The pins of one channel."""
 
@@ -44,6 +61,7 @@ class Port:
         self.ready: Any = wires.dut[channel.prefix + "ready"] if channel.kind == "stream" else None
         self.listeners: list[Listener] = []
         self.transfers = 0
+        self.seen = Handshakes()
         self.odds: float = 0
         """How likely the bench is to stall this channel in a cycle."""
         self._misread = next((field for field in self.pins if channel.prefix + field == wires.corrupt), None)
@@ -60,6 +78,7 @@ class Port:
 
     def _transferred(self, fields: Fields) -> None:
         self.transfers += 1
+        self.seen.offer(self.wires.cycle, True)
         self.wires.last_transfer = self.wires.cycle
         for listener in self.listeners:
             listener(fields)
@@ -92,9 +111,13 @@ class Source(Port):
         self.valid.value = self._high = False
 
     def sample(self) -> None:
-        if (offered := self._offered) is not None and (self.ready is None or self.ready.value):
+        if (offered := self._offered) is None:
+            return
+        if self.ready is None or self.ready.value:
             self._offered = None
             self._transferred(offered)
+        else:
+            self.seen.offer(self.wires.cycle, False)
 
     def drive(self) -> None:
         if self._offered is not None:
@@ -141,6 +164,7 @@ class Monitor(Port):
             self._transferred(fields)
         else:
             self.waiting = fields
+            self.seen.offer(self.wires.cycle, False)
 
     def _taken(self) -> bool:
         return self.ready is None or bool(self.ready.value)
@@ -184,6 +208,8 @@ class Wires:
         """Called at every edge, after outputs are sampled and before inputs are driven."""
         self.reset_hooks: list[Callable[[], None]] = []
         """Called at each reset, for models to forget what was in flight."""
+        self.ports: dict[str, Source | Monitor] = {}
+        self.handshakes: dict[str, Handshakes] = {}
         self._monitors: list[Source | Monitor] = []
         self._drivers: list[Source | Sink] = []
         self._waiters: list[tuple[Callable[[], object], Event]] = []
@@ -204,19 +230,39 @@ class Wires:
         # Listeners hear what went into the IP in a cycle before what came out of it.
         self._monitors.insert(0, source)
         source.listeners += listeners
+        self.ports[name] = source
         return source
 
     def monitor(self, name: str, *listeners: Listener) -> Monitor:
         """Watches a pulse, or a stream whose `ready` something else drives."""
         self._monitors.append(monitor := Monitor(self, self.channels[name]))
         monitor.listeners += listeners
+        self.ports[name] = monitor
         return monitor
 
     def sink(self, name: str, *listeners: Listener) -> Sink:
         self._monitors.append(sink := Sink(self, self.channels[name]))
         self._drivers.append(sink)
         sink.listeners += listeners
+        self.ports[name] = sink
         return sink
+
+    def watch_handshakes(self) -> None:
+        """Fills `handshakes` for every stream, and watches those that only a library's model serves."""
+        for name, channel in self.channels.items():
+            if channel.kind == "stream":
+                port = self.ports.get(name) or Port(self, channel)
+                self.handshakes[name] = port.seen
+                if name not in self.ports:
+                    self.hooks.append(partial(self._glance, port))
+
+    def _glance(self, port: Port) -> None:
+        if port.valid.value:
+            port.seen.offer(self.cycle, bool(port.ready.value))
+
+    @property
+    def resetting(self) -> bool:
+        return not self._out_of_reset.is_set()
 
     def stall_odds(self) -> float:
         return 0 if self.calm else self.random.choice(_STALL_ODDS)
