@@ -13,6 +13,10 @@ MISSED_THE_GATE = "KL to the golden"
 """Marks a failure of the top bench's model on fsim before the RTL runs it: not the RTL's fault."""
 
 
+class MissedGate(AssertionError):
+    """The top bench's model failed on fsim, before the RTL ran it: not the RTL's fault."""
+
+
 @dataclass(frozen=True)
 class Settings:
     ip: str

@@ -9,6 +9,7 @@ from tepin_spec.ports import channels
 
 from ..progress import Progress
 from ..tools import say
+from .toggles import TOGGLE_FLAGS, toggle_files
 from .verilator import Job, verilate
 from .verilog import emitted_verilog
 
@@ -17,22 +18,47 @@ Edit = Callable[[dict[str, str]], Mapping[str, str]]
 
 
 def build_bench(
-    config: ChipConfig, ip: str, *, waves: bool = False, edit: Edit | None = None, progress: Progress = say
+    config: ChipConfig,
+    ip: str,
+    *,
+    waves: bool = False,
+    toggles: bool = False,
+    edit: Edit | None = None,
+    progress: Progress = say,
 ) -> Path:
-    """A cocotb simulator of `tepin_<ip>`. Python sets its speed, so it is compiled for a short build."""
+    """A cocotb simulator of `tepin_<ip>`."""
+    files = _design(config, ip, edit, progress)
+    return build_bench_from(files, f"tepin_{ip}", config, ip, waves=waves, toggles=toggles, progress=progress)
+
+
+def build_bench_from(
+    files: Mapping[str, str],
+    top: str,
+    config: ChipConfig,
+    ip: str,
+    *,
+    waves: bool = False,
+    toggles: bool = False,
+    optimise: str = "-Og",
+    progress: Progress = say,
+) -> Path:
+    """A cocotb simulator of the module `top`, which has the pins of `ip`. `files` is text by file name.
+
+    Python sets a bench's speed, so by default it is compiled for a short build.
+    """
     from cocotb_tools import config as cocotb
 
-    top = f"tepin_{ip}"
     pins = ["clk", "rst", *(pin.name for channel in channels(ip, config).values() for pin in channel.pins())]
     visible = (f'public_flat_rw -module "{top}" -var "{pin}"' for pin in pins)
     files = {
-        **_design(config, ip, edit, progress),
+        **files,
+        **(toggle_files(files, ip, top) if toggles else {}),
         "bench.vlt": "\n".join(("`verilator_config", *visible, "")),
         "cocotb_main.cpp": (cocotb.share_dir / "lib" / "verilator" / "verilator.cpp").read_text(),
     }
     link = f"-Wl,-rpath,{cocotb.libs_dir} -L{cocotb.libs_dir} -lcocotbvpi_verilator"
-    flags = ("--vpi", "--prefix", "Vtop", "-LDFLAGS", link)
-    job = Job(top, files, flags, ("OPT_FAST=-Og", "OPT_GLOBAL=-O1", "VM_PARALLEL_BUILDS=0"), waves)
+    flags = ("--vpi", "--prefix", "Vtop", "-LDFLAGS", link, *(TOGGLE_FLAGS if toggles else ()))
+    job = Job(top, files, flags, (f"OPT_FAST={optimise}", "OPT_GLOBAL=-O1", "VM_PARALLEL_BUILDS=0"), waves)
     return verilate(job, f"the {ip} bench for {describe(config)}", progress)
 
 

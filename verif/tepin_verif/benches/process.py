@@ -1,0 +1,97 @@
+"""Starts the simulator of a bench, with cocotb in it."""
+
+import os
+import signal
+import subprocess
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from tepin_spec.errors import ToolError
+
+from ..progress import Progress
+from .results import STARTED
+from .settings import Settings
+
+REPORT, LOG, WAVES, TOGGLES = "results.xml", "log", "waves.fst", "coverage.dat"
+"""What a simulator leaves in its folder."""
+
+_LIMIT_CPU = 'ulimit -c 0; ulimit -S -t "$0"; exec "$@"'
+
+
+@dataclass(frozen=True)
+class Launch:
+    """One run of a simulator. `tests` gives each test's module."""
+
+    command: Sequence[str]
+    top: str
+    settings: Settings
+    tests: Mapping[str, str]
+    fail_fast: bool
+    cpu_seconds: int | None
+
+
+def verilator_command(executable: Path, seed: int, *, waves: bool, toggles: bool) -> list[str]:
+    # State that reset does not clear starts random, as it would in silicon. But where toggles are counted
+    # it starts at zero, or what drains out of it would count as stimulus.
+    command = [str(executable), f"+verilator+rand+reset+{0 if toggles else 2}", f"+verilator+seed+{seed + 1}"]
+    return [*command, "--trace", "--trace-file", WAVES] if waves else command
+
+
+def simulate(launch: Launch, folder: Path, progress: Progress) -> bool:
+    """Runs the simulator in `folder`. False if it ran out of time."""
+    limit = ["sh", "-c", _LIMIT_CPU, str(launch.cpu_seconds)] if launch.cpu_seconds else []
+    with (
+        (folder / LOG).open("w") as file,
+        subprocess.Popen(
+            [*limit, *launch.command],
+            cwd=folder,
+            env=_environment(launch),
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+            errors="replace",
+        ) as process,
+    ):
+        assert process.stdout
+        try:
+            for line in process.stdout:
+                file.write(line)
+                if started := STARTED.search(line):
+                    progress(f"{launch.settings.ip} bench: {started[1]} ({started[2]})")
+        except BaseException:
+            process.kill()
+            raise
+    return not (limit and process.returncode == -signal.SIGXCPU)
+
+
+def _environment(launch: Launch) -> dict[str, str]:
+    from cocotb_tools.config import pygpi_entry_point
+    from find_libpython import find_libpython
+
+    if not (libpython := os.environ.get("LIBPYTHON_LOC") or find_libpython()):
+        raise ToolError(
+            f"cocotb needs Python's shared library, and {sys.executable} has none. "
+            "Install it (Debian: libpython3-dev), or set LIBPYTHON_LOC to its path."
+        )
+    return {
+        **{key: value for key, value in os.environ.items() if not key.startswith("COCOTB_")},
+        **launch.settings.to_environment(),
+        "GPI_USERS": f"{libpython};{pygpi_entry_point()}",
+        "PYGPI_PYTHON_BIN": sys.executable,
+        "PYTHONPATH": os.pathsep.join(os.path.abspath(entry) for entry in sys.path),
+        "PYTHONUNBUFFERED": "1",
+        "TOPLEVEL_LANG": "verilog",
+        "COCOTB_TOPLEVEL": launch.top,
+        "COCOTB_TEST_MODULES": ",".join(dict.fromkeys(launch.tests.values())),
+        "COCOTB_TEST_FILTER": rf"\.({'|'.join(launch.tests)})$",
+        "COCOTB_RANDOM_SEED": str(launch.settings.seed),
+        "COCOTB_RESULTS_FILE": REPORT,
+        "COCOTB_MAX_FAILURES": str(int(launch.fail_fast)),
+        "COCOTB_TRUST_INERTIAL_WRITES": "1",
+        "COCOTB_ANSI_OUTPUT": "0",
+        # By default cocotb rewrites the assertions of every module imported, which is slow for large ones.
+        "COCOTB_REWRITE_ASSERTION_FILES": "",
+    }
