@@ -51,7 +51,7 @@ def run_jobs(
     progress: Progress = silent,
     describe: Callable[[Outcome], str] = lambda _: "done",
 ) -> list[Outcome]:
-    """Each job's outcome, in order. They run `workers` at a time here (default: one a core), or at `scheduler`.
+    """Each job's outcome, in order. They run at `scheduler`, or else here, `workers` at a time.
 
     A job whose value the journal holds, for the same arguments and sources, does not run again. One whose
     worker or process is killed does. `describe` words a value for the progress line.

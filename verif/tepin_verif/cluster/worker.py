@@ -61,7 +61,9 @@ def _cause(status: int | None, timeout: float | None) -> str:
     if status is None:
         return f"it was stopped after the limit of {timeout:g} s" if timeout else "it was stopped"
     if status < 0:
-        return f"its process ended {_ATTEMPTS} times by a signal ({signal.strsignal(-status)}). Check the memory."
+        return (
+            f"a signal ({signal.strsignal(-status)}) ended its process {_ATTEMPTS} times. Check the memory."
+        )
     return f"its process ended with status {status} and no result"
 
 
