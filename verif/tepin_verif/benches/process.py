@@ -11,6 +11,7 @@ from pathlib import Path
 from tepin_spec.errors import ToolError
 
 from ..progress import Progress
+from ..tools import require
 from .results import STARTED
 from .settings import Settings
 
@@ -24,6 +25,7 @@ _LIMIT_CPU = 'ulimit -c 0; ulimit -S -t "$0"; exec "$@"'
 class Launch:
     """One run of a simulator. `tests` gives each test's module."""
 
+    simulator: str
     command: Sequence[str]
     top: str
     settings: Settings
@@ -37,6 +39,15 @@ def verilator_command(executable: Path, seed: int, *, waves: bool, toggles: bool
     # it starts at zero, or what drains out of it would count as stimulus.
     command = [str(executable), f"+verilator+rand+reset+{0 if toggles else 2}", f"+verilator+seed+{seed + 1}"]
     return [*command, "--trace", "--trace-file", WAVES] if waves else command
+
+
+def icarus_command(program: Path, *, waves: bool) -> list[str]:
+    from cocotb_tools.config import lib_entry
+
+    icarus = require("icarus")
+    if not (vvp := icarus.companion("vvp")):
+        raise ToolError(f"{icarus.path} needs vvp, which is not on PATH")
+    return [str(vvp), "-n", "-m", lib_entry("vpi", "icarus"), str(program), "-fst" if waves else "-none"]
 
 
 def simulate(launch: Launch, folder: Path, progress: Progress) -> bool:
@@ -90,7 +101,7 @@ def _environment(launch: Launch) -> dict[str, str]:
         "COCOTB_RANDOM_SEED": str(launch.settings.seed),
         "COCOTB_RESULTS_FILE": REPORT,
         "COCOTB_MAX_FAILURES": str(int(launch.fail_fast)),
-        "COCOTB_TRUST_INERTIAL_WRITES": "1",
+        "COCOTB_TRUST_INERTIAL_WRITES": str(int(launch.simulator == "verilator")),
         "COCOTB_ANSI_OUTPUT": "0",
         # By default cocotb rewrites the assertions of every module imported, which is slow for large ones.
         "COCOTB_REWRITE_ASSERTION_FILES": "",

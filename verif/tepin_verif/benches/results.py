@@ -116,6 +116,13 @@ def drop_after_first_failure(report: ElementTree.Element) -> None:
             failed = failed or _problem(case) is not None
 
 
+def note_replaced(report: ElementTree.Element, replaced: Mapping[str, str]) -> None:
+    for suite in report.iter("testsuite") if replaced else ():
+        suite.insert(0, properties := ElementTree.Element("properties"))
+        for ip, origin in replaced.items():
+            ElementTree.SubElement(properties, "property", name=f"replaced {ip}", value=origin)
+
+
 def judge(
     report: ElementTree.Element, tally: Path, repeat: Callable[[str], str]
 ) -> tuple[tuple[TestOutcome, ...], Coverage]:

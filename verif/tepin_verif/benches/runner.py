@@ -14,7 +14,8 @@ from tepin_spec.errors import InputError
 from tepin_spec.files import write_atomically
 from tepin_spec.ports import channels
 
-from ..build import Edit, build_bench
+from ..build import Edit, build_bench, check_simulator, design_of
+from ..own_ip import Replacement, origins, replace_options
 from ..progress import Progress
 from ..tools import say
 from . import process, results
@@ -36,6 +37,8 @@ def run_bench(
     *,
     seed: int,
     test: str | Sequence[str] | None = None,
+    simulator: str = "verilator",
+    replace: Sequence[Replacement] = (),
     waves: bool = False,
     toggles: bool = False,
     out_dir: Path,
@@ -54,6 +57,7 @@ def run_bench(
 
     A test's stimulus depends only on its name, the chip and `seed`. `module` names a Python module whose
     tests run in place of the bench's own, and `options` (JSON-like) reaches them as `context.options`.
+    Of `replace`, only the blocks that this IP holds are used.
     Two arguments plant a fault: `edit` changes the Verilog, and `corrupt` names an output pin whose lowest
     bit the bench misreads, which needs no new build. `executable` is a simulator of the module `top` that
     `build_bench_from` made. With `fail_fast` the result ends at the first failure, and once the simulator
@@ -62,22 +66,36 @@ def run_bench(
     config = load_config(config)
     tests = _chosen_tests(name, test, module)
     check_seed(seed)
+    check_simulator(simulator, toggles=toggles)
     outputs = (channel for channel in channels(name, config).values() if channel.output)
     if corrupt not in (None, *(channel.prefix + field for channel in outputs for field, _ in channel.fields)):
         raise InputError(f"{name} has no output field {corrupt!r}")
     limit = None if cpu_seconds is None else max(1, math.ceil(cpu_seconds))
 
-    stem = f"{name}-{test}" if isinstance(test, str) else name
+    other = None if simulator == "verilator" else simulator
+    stem = "-".join(part for part in (name, test, other) if isinstance(part, str))
     junit = Path(out_dir).absolute() / f"{stem}-seed{seed}.xml"
     log = junit.with_suffix(".log")
     with _scratch(junit.parent) as folder:
         scratch = Path(folder)
-        if executable is None:
-            executable = build_bench(config, name, waves=waves, toggles=toggles, edit=edit, progress=progress)
-        command = process.verilator_command(executable, seed, waves=waves, toggles=toggles)
+        blocks = design_of(config, name, replace, progress=progress).blocks if replace else ()
+        executable = executable or build_bench(
+            config,
+            name,
+            simulator=simulator,
+            waves=waves,
+            toggles=toggles,
+            replace=blocks,
+            edit=edit,
+            progress=progress,
+        )
+        if simulator == "icarus":
+            command = process.icarus_command(executable, waves=waves)
+        else:
+            command = process.verilator_command(executable, seed, waves=waves, toggles=toggles)
         settings = Settings(name, config, seed, str(scratch / "tally"), corrupt, dict(options or {}))
         launch = process.Launch(
-            [*command, *plusargs], top or f"tepin_{name}", settings, tests, fail_fast, limit
+            simulator, [*command, *plusargs], top or f"tepin_{name}", settings, tests, fail_fast, limit
         )
         in_time = process.simulate(launch, scratch, progress)
         _keep(scratch / process.LOG, log)
@@ -90,11 +108,13 @@ def run_bench(
         if fail_fast:
             results.drop_after_first_failure(report)
         again = ["tepin", "sim", name, "--config", _config_argument(config, junit.with_suffix(".toml"))]
+        again += [*replace_options(blocks), *(["--simulator", other] if other else [])]
+        results.note_replaced(report, origins(blocks))
         outcomes, coverage = results.judge(
             report, scratch / "tally", lambda test: shlex.join([*again, "--test", test, "--seed", str(seed)])
         )
     write_atomically(junit, ElementTree.tostring(report, encoding="utf-8", xml_declaration=True))
-    return BenchResult(name, seed, outcomes, junit, log, fst, coverage, counts)
+    return BenchResult(name, seed, outcomes, junit, log, fst, coverage, counts, origins(blocks))
 
 
 def _chosen_tests(name: str, chosen: str | Sequence[str] | None, module: str | None) -> dict[str, str]:

@@ -1,9 +1,20 @@
-"""Turns a configuration into a Verilated executable, cached by content.
+"""Turns a configuration into a simulator, cached by content.
 
 This is the only part of `tepin_verif` that imports `tepin_hw`.
 """
 
-from .targets import Edit, build_bench, build_bench_from, build_native
+from .splice import check_replacements
+from .targets import SIMULATORS, Edit, build_bench, build_bench_from, build_native, check_simulator, design_of
 from .verilog import emitted_verilog
 
-__all__ = ["Edit", "build_bench", "build_bench_from", "build_native", "emitted_verilog"]
+__all__ = [
+    "SIMULATORS",
+    "Edit",
+    "build_bench",
+    "build_bench_from",
+    "build_native",
+    "check_replacements",
+    "check_simulator",
+    "design_of",
+    "emitted_verilog",
+]

@@ -1,14 +1,17 @@
 """The two kinds of executable: an IP under cocotb, and the whole chip in a C++ harness."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from tepin_spec.config import ChipConfig, describe
 from tepin_spec.errors import InputError
-from tepin_spec.ports import channels
 
+from ..own_ip import Replacement
+from ..own_ip.parser import pins_of
 from ..progress import Progress
 from ..tools import say
+from .icarus import compile_for_icarus
+from .splice import Spliced, splice
 from .toggles import TOGGLE_FLAGS, toggle_files
 from .verilator import Job, verilate
 from .verilog import emitted_verilog
@@ -17,18 +20,42 @@ Edit = Callable[[dict[str, str]], Mapping[str, str]]
 """Takes the Verilog, as text by file name, and returns what to build in its place."""
 
 
+SIMULATORS = ("verilator", "icarus")
+
+
+def check_simulator(simulator: str, *, toggles: bool = False) -> None:
+    if simulator not in SIMULATORS:
+        raise InputError(f"the simulator must be one of {', '.join(SIMULATORS)}, not {simulator!r}")
+    if toggles and simulator != "verilator":
+        raise InputError(f"{simulator} counts no toggles. Choose the simulator verilator.")
+
+
+def design_of(
+    config: ChipConfig, ip: str, replace: Sequence[Replacement] = (), *, progress: Progress = say
+) -> Spliced:
+    """An IP's Verilog, with each of `replace` that has a place in it."""
+    return splice(emitted_verilog(config, ip, progress=progress), ip, config, replace)
+
+
 def build_bench(
     config: ChipConfig,
     ip: str,
     *,
+    simulator: str = "verilator",
     waves: bool = False,
     toggles: bool = False,
+    replace: Sequence[Replacement] = (),
     edit: Edit | None = None,
     progress: Progress = say,
 ) -> Path:
-    """A cocotb simulator of `tepin_<ip>`."""
-    files = _design(config, ip, edit, progress)
-    return build_bench_from(files, f"tepin_{ip}", config, ip, waves=waves, toggles=toggles, progress=progress)
+    """A cocotb simulator of `tepin_<ip>`, or for Icarus a program that `vvp` runs."""
+    check_simulator(simulator, toggles=toggles)
+    design = design_of(config, ip, replace, progress=progress)
+    files = _edited(design.files, edit)
+    if simulator == "icarus":
+        title = f"the {ip} bench for {describe(config)}"
+        return compile_for_icarus(files, design.top, waves=waves, title=title, progress=progress)
+    return build_bench_from(files, design.top, config, ip, waves=waves, toggles=toggles, progress=progress)
 
 
 def build_bench_from(
@@ -48,8 +75,7 @@ def build_bench_from(
     """
     from cocotb_tools import config as cocotb
 
-    pins = ["clk", "rst", *(pin.name for channel in channels(ip, config).values() for pin in channel.pins())]
-    visible = (f'public_flat_rw -module "{top}" -var "{pin}"' for pin in pins)
+    visible = (f'public_flat_rw -module "{top}" -var "{pin.name}"' for pin in pins_of(ip, config))
     files = {
         **files,
         **(toggle_files(files, ip, top) if toggles else {}),
@@ -67,6 +93,7 @@ def build_native(
     sources: Mapping[str, str],
     waves: bool = False,
     *,
+    replace: Sequence[Replacement] = (),
     edit: Edit | None = None,
     progress: Progress = say,
 ) -> Path:
@@ -75,14 +102,15 @@ def build_native(
     `sources` is text by file name: `.cpp` files, one of them with `main`, and the headers they include.
     `VM_TRACE` is 1 in them if `waves` is set.
     """
-    files = {**_design(config, "top", edit, progress), **sources}
+    design = design_of(config, "top", replace, progress=progress)
+    design.require_all(replace)
+    files = {**_edited(design.files, edit), **sources}
     flags = ("-O3", "--x-assign", "fast")
     job = Job("tepin_top", files, flags, ("OPT_FAST=-O2", "OPT_GLOBAL=-O1"), waves)
     return verilate(job, f"the {describe(config)} chip", progress)
 
 
-def _design(config: ChipConfig, ip: str, edit: Edit | None, progress: Progress) -> dict[str, str]:
-    files = emitted_verilog(config, ip, progress=progress)
+def _edited(files: dict[str, str], edit: Edit | None) -> dict[str, str]:
     if edit is None:
         return files
     verilog = {name: files.pop(name) for name in list(files) if name.endswith(".v")}

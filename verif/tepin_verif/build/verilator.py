@@ -1,7 +1,6 @@
 """Runs Verilator and the C++ compiler over a set of files."""
 
 import os
-import subprocess
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,9 +11,9 @@ from tepin_spec.files import cache_dir
 from ..progress import Progress
 from ..tools import Tool, require
 from .cache import cached, digest
+from .sources import inputs_of, run_tool, write_sources
 
 _INPUT_SUFFIXES = (".vlt", ".v", ".sv", ".cpp")
-_QUOTED_LINES = 25
 _COMMON_FLAGS = (
     *("--cc", "--exe", "--no-timing", "--assert", "--timescale", "1ns/1ns"),
     # Lint is a check of its own; a build must also take a design with a planted fault.
@@ -41,9 +40,6 @@ class Job:
 
 def verilate(job: Job, title: str, progress: Progress) -> Path:
     """The job's executable, from the cache if it was built before."""
-    for name in job.files:
-        if Path(name).name != name or name.startswith(("-", "+", ".")):
-            raise InputError(f"a source's name must be a plain file name, not {name!r}")
     if any(character.isspace() for character in str(cache_dir())):
         raise ToolError(
             f"make cannot build in {str(cache_dir())!r}. Set TEPIN_CACHE to a path with no space."
@@ -54,14 +50,13 @@ def verilate(job: Job, title: str, progress: Progress) -> Path:
 
     def make(scratch: Path) -> Path:
         progress(f"compiling {title} with Verilator {verilator.version}")
-        for name, text in job.files.items():
-            (scratch / name).write_text(text)
-        inputs = [name for suffix in _INPUT_SUFFIXES for name in sorted(job.files) if name.endswith(suffix)]
+        write_sources(job.files, scratch)
+        inputs = inputs_of(job.files, *_INPUT_SUFFIXES)
         env = _environment(verilator, scratch)
-        _run([verilator.path, *flags, "--Mdir", ".", "-o", "simulator", *inputs], scratch, env)
+        run_tool([verilator.path, *flags, "--Mdir", ".", "-o", "simulator", *inputs], scratch, env)
         (rules,) = (path.name for path in scratch.glob("V*.mk") if not path.name.endswith("_classes.mk"))
         compiler_cache = "ccache" if verilator.companion("ccache") else ""
-        _run(
+        run_tool(
             ["make", "-s", f"-j{_jobs()}", "-f", rules, f"OBJCACHE={compiler_cache}", *job.make_variables],
             scratch,
             env,
@@ -83,7 +78,9 @@ def _jobs() -> int:
 
 def _environment(verilator: Tool, scratch: Path) -> dict[str, str]:
     # An outer make's options and variables, such as WAVES or OUT, must not reach this one.
-    env = {key: value for key, value in verilator.env.items() if key not in ("MAKEFLAGS", "MFLAGS")}
+    # Nor must this Python's modules reach the Python that Verilator's rules run.
+    private = ("MAKEFLAGS", "MFLAGS", "PYTHONPATH", "PYTHONHOME")
+    env = {key: value for key, value in verilator.env.items() if key not in private}
     # With paths made relative, every build shares the objects of Verilator's runtime.
     env["CCACHE_BASEDIR"] = str(scratch)
     env.setdefault("CCACHE_DIR", str(cache_dir() / "ccache"))
@@ -93,21 +90,3 @@ def _environment(verilator: Tool, scratch: Path) -> dict[str, str]:
         env["CXXFLAGS"] = f"-isystem {verilator.prefix / 'include'}"
         env["LDFLAGS"] = f"-L{verilator.prefix / 'lib'} -Wl,-rpath,{verilator.prefix / 'lib'}"
     return env
-
-
-def _run(command: Sequence[str | Path], folder: Path, env: Mapping[str, str]) -> None:
-    result = subprocess.run(
-        command,
-        cwd=folder,
-        env=env,
-        stdin=subprocess.DEVNULL,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        text=True,
-        errors="replace",
-    )
-    if result.returncode:
-        lines = result.stdout.splitlines()
-        first = next((index for index, line in enumerate(lines) if "error" in line.lower()), 0)
-        quoted = "\n".join(lines[first : first + _QUOTED_LINES])
-        raise ToolError(f"{Path(command[0]).name} failed with status {result.returncode}:\n{quoted}")

@@ -17,6 +17,8 @@ from cocotb.triggers import Event, RisingEdge, Timer
 
 from tepin_spec.ports import Channel
 
+from .unknowns import UnknownCheck, value_of
+
 Fields = dict[str, int]
 Listener = Callable[[Fields], None]
 
@@ -67,7 +69,7 @@ class Port:
         self._misread = next((field for field in self.pins if channel.prefix + field == wires.corrupt), None)
 
     def get(self, field: str) -> int:
-        return int(str(self.pins[field].value), 2) ^ (field == self._misread)
+        return value_of(self.pins[field]) ^ (field == self._misread)
 
     def read(self) -> Fields:
         return {field: self.get(field) for field in self.pins}
@@ -208,12 +210,16 @@ class Wires:
         """Called at every edge, after outputs are sampled and before inputs are driven."""
         self.reset_hooks: list[Callable[[], None]] = []
         """Called at each reset, for models to forget what was in flight."""
+        self.recoverable = False
+        """If set, an error in a cycle is kept in `failure` until the next reset, and every wait raises it."""
+        self.failure: Exception | None = None
         self.ports: dict[str, Source | Monitor] = {}
         self.handshakes: dict[str, Handshakes] = {}
         self._monitors: list[Source | Monitor] = []
         self._drivers: list[Source | Sink] = []
         self._waiters: list[tuple[Callable[[], object], Event]] = []
         self._out_of_reset = Event()
+        self._unknowns = None if cocotb.SIM_NAME == "Verilator" else UnknownCheck(dut, channels)
         # Every signal starts random, and a clock that starts high looks like an edge before the reset.
         dut.clk.value = Immediate(0)
         dut.rst.value = 0
@@ -281,14 +287,16 @@ class Wires:
     async def until(self, condition: Callable[[], object], limit: int, what: str | Callable[[], str]) -> None:
         """Waits for a condition, which is tested at every edge. `what` names it if `limit` cycles pass."""
         deadline = self.cycle + limit
-        if not condition():
+        if not self.failure and not condition():
             self._waiters.append((lambda: condition() or self.cycle >= deadline, event := Event()))
             await event.wait()
-            if self.cycle >= deadline and not condition():
+            if not self.failure and self.cycle >= deadline and not condition():
                 raise Hang(
                     f"waited {limit} cycles for {what if isinstance(what, str) else what()}; "
                     f"this is cycle {self.cycle}, and the last transfer was in cycle {self.last_transfer}"
                 )
+        if self.failure:
+            raise self.failure
 
     async def wait(self, cycles: int) -> None:
         end = self.cycle + cycles
@@ -307,6 +315,7 @@ class Wires:
 
     async def _hold_reset(self, edge: Callable[[], Awaitable[object]]) -> None:
         self.dut.rst.value = 1
+        self.failure = None
         for port in self._monitors:
             port.clear()
         for _ in range(RESET_CYCLES):
@@ -331,15 +340,26 @@ class Wires:
                     driver.odds = self.stall_odds()
             await edge()
             self.cycle += 1
-            for monitor in self._monitors:
-                monitor.sample()
-            for hook in self.hooks:
-                hook()
-            for driver in self._drivers:
-                driver.drive()
-            for waiter in [waiter for waiter in self._waiters if waiter[0]()]:
+            try:
+                if not self.failure:
+                    self._serve_cycle()
+            except Exception as error:
+                if not self.recoverable:
+                    raise
+                self.failure = error
+            for waiter in [waiter for waiter in self._waiters if self.failure or waiter[0]()]:
                 self._waiters.remove(waiter)
                 waiter[1].set()
+
+    def _serve_cycle(self) -> None:
+        if self._unknowns:
+            self._unknowns.check(self.cycle)
+        for monitor in self._monitors:
+            monitor.sample()
+        for hook in self.hooks:
+            hook()
+        for driver in self._drivers:
+            driver.drive()
 
 
 def show(fields: Mapping[str, int]) -> str:
