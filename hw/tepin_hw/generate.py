@@ -15,7 +15,7 @@ from tepin_spec.errors import InputError
 from tepin_spec.files import write_atomically
 
 from .hierarchy import Recipe
-from .verilog.library import Library
+from .verilog.library import Library, Rewrite
 from .verilog.support import assertion_checker, verilator_configuration
 from .verilog.tidy import split_modules
 from .verilog.yosys import to_verilog
@@ -49,13 +49,24 @@ class Design:
         return f"{self.top}.vlt"
 
 
-def emit(config: ChipConfig, ip: str = "top", *, prefix: str = "tepin_", assertions: bool = True) -> Design:
+def emit(
+    config: ChipConfig,
+    ip: str = "top",
+    *,
+    prefix: str = "tepin_",
+    assertions: bool = True,
+    rewrite: Rewrite | None = None,
+) -> Design:
     """The design of one IP. Its top module is `prefix` followed by `ip`."""
+    return _emit(recipe_of(config, ip), ip, prefix, assertions, rewrite)
+
+
+def recipe_of(config: ChipConfig, ip: str) -> Recipe:
     if ip not in _IP_CLASSES:
         raise InputError(f"the IP must be one of {', '.join(_IP_CLASSES)}, not {ip!r}")
     module, _, name = _IP_CLASSES[ip].rpartition(".")
     kind = getattr(importlib.import_module(f".{module}", __package__), name)
-    return _emit(Recipe(kind, (config,), {}), ip, prefix, assertions)
+    return Recipe(kind, (config,), {})
 
 
 def emit_block(kind: Callable[..., wiring.Component], /, *args: Any, **kwargs: Any) -> Design:
@@ -63,12 +74,14 @@ def emit_block(kind: Callable[..., wiring.Component], /, *args: Any, **kwargs: A
     return _emit(Recipe(kind, args, kwargs), None, "tepin_", True)
 
 
-def _emit(recipe: Recipe, name: str | None, prefix: str, assertions: bool) -> Design:
+def _emit(
+    recipe: Recipe, name: str | None, prefix: str, assertions: bool, rewrite: Rewrite | None = None
+) -> Design:
     if not _PREFIX.fullmatch(prefix):
         raise InputError(
             f"the prefix must be a letter and up to 31 more letters, digits or underscores, not {prefix!r}"
         )
-    library = Library(prefix=prefix, assertions=assertions)
+    library = Library(prefix=prefix, assertions=assertions, rewrite=rewrite)
     top = library.module_for(recipe, name)
     modules = {library.checker: assertion_checker(library.checker)} if library.checker else {}
     with ThreadPoolExecutor(_YOSYS_JOBS) as pool:

@@ -1,6 +1,7 @@
 """Elaborates a component, and each distinct component placed under it, to RTLIL."""
 
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,6 +20,9 @@ from ..interfaces import terminals
 # `clk` and `rst` take four of the numbers.
 MAX_BITS = 2**16 - 4
 
+Rewrite = Callable[[Recipe, Fragment], None]
+"""Edits each distinct component in place, once it is elaborated."""
+
 
 @dataclass
 class Entry:
@@ -35,7 +39,8 @@ class Entry:
 class Library:
     """The modules of one design. It is the `Emitter` that `place` and `require` see as their platform."""
 
-    def __init__(self, *, prefix: str, assertions: bool) -> None:
+    def __init__(self, *, prefix: str, assertions: bool, rewrite: Rewrite | None = None) -> None:
+        self._rewrite = rewrite
         self.entries: list[Entry] = []
         self.checker: str | None = None
         self._prefix = prefix
@@ -63,6 +68,8 @@ class Library:
         )
         self.entries.append(entry)
         fragment = Fragment.get(component, self)
+        if self._rewrite:
+            self._rewrite(recipe, fragment)
         _check_widths(component, entry.name, placed=entry is not self.entries[0])
         entry.rtlil = _convert(component, fragment, entry.name)
         return entry
