@@ -38,6 +38,8 @@ def _answer(request: str) -> str:
 
 
 def main(scratch: Path) -> None:
+    # It has served its purpose, and would break a tool that runs another Python, as Verilator's make does.
+    os.environ.pop("PYTHONPATH", None)
     threading.Thread(target=_end_with_the_worker, args=(scratch,), daemon=True).start()
     (scratch / "answer").write_text(_answer((scratch / "request").read_text()))
 
