@@ -1,13 +1,17 @@
 """The argument types that the jobs share, and checks that refuse a bad one before any long work."""
 
 import os
+from collections.abc import Mapping
 from pathlib import Path
 
 from tepin_spec.config import ChipConfig
 from tepin_spec.errors import InputError
+from tepin_verif.own_ip import Replacement, read_replacements
 
 Config = ChipConfig | str | Path
 PathLike = str | os.PathLike[str]
+Replace = Mapping[str, PathLike] | None
+"""The file list of a user's block, by the IP whose place it takes."""
 
 DEFAULT_CONFIG = "small"
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -31,6 +35,14 @@ def output_file(path: PathLike) -> Path:
         raise InputError(f"{file} is a folder. Give a file's path for the output.")
     output_folder(file.parent)
     return file
+
+
+def own_blocks(
+    replace: Replace, *, runs_rtl: bool = True, remedy: str = "Add --backend rtl"
+) -> tuple[Replacement, ...]:
+    if replace and not runs_rtl:
+        raise InputError(f"--replace changes the Verilog, and this runs none. {remedy}, or leave it out.")
+    return read_replacements(replace)
 
 
 def positive(name: str, value: int | None) -> None:

@@ -8,13 +8,16 @@ from typing import TYPE_CHECKING
 from tepin_spec.config import ChipConfig, describe
 from tepin_spec.errors import InputError
 from tepin_verif.backends import BACKENDS, check_backend
+from tepin_verif.build import check_replacements
 from tepin_verif.diverge.finding import Finding
 from tepin_verif.diverge.results import GoldenResult
 from tepin_verif.host import model_of
+from tepin_verif.native.taps import check_watchable
+from tepin_verif.own_ip import origins
 from tepin_verif.progress import Progress, silent
 from tepin_verif.reports.divergence import write_divergence_report
 
-from .arguments import DEFAULT_MODEL, Config, PathLike, output_folder, positive
+from .arguments import DEFAULT_MODEL, Config, PathLike, Replace, output_folder, own_blocks, positive
 from .verification import input_or_default
 from .workload import Workload
 
@@ -49,6 +52,7 @@ class Divergence:
     token_text: dict[str, str]
     replay: GoldenResult | None
     lockstep: "Outcome | None"
+    replaced: dict[str, str]
 
 
 def diverge(
@@ -71,6 +75,7 @@ def diverge(
     max_context: int | None = None,
     score: bool = False,
     dump: PathLike | None = None,
+    replace: Replace = None,
     progress: Progress = silent,
 ) -> Divergence:
     """Finds the first operation that is wrong, and writes `report.json` and `report.html` into `out`.
@@ -81,7 +86,10 @@ def diverge(
     positive("--max-new-tokens", None if score else max_new_tokens)
     against = _choose_reference(backend, against, against_dump, layers, golden=golden, dump=dump)
     count = 0 if score else max_new_tokens
+    blocks = own_blocks(replace, runs_rtl="rtl" in (backend, against))
     workload = Workload(model, config, precision, max_context, progress)
+    check_replacements(blocks, workload.config)
+    check_watchable(blocks, workload.config)
     ids = workload.admit(input_or_default(workload, prompt, tokens, chat), count)
     reference = _load_reference(workload, golden, golden_device, progress) if against == GOLDEN else None
     program = workload.program
@@ -117,6 +125,7 @@ def diverge(
             config=workload.config,
             layers=part,
             out=folder,
+            replace=blocks,
             progress=progress,
         )
 
@@ -142,6 +151,7 @@ def diverge(
         token_text=_spell(workload, replay),
         replay=replay,
         lockstep=outcome,
+        replaced=origins(blocks),
     )
     write_divergence_report(asdict(result), folder)
     return result

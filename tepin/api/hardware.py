@@ -4,11 +4,18 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tepin_spec.config import load_config
+from tepin_spec.errors import InputError
+from tepin_spec.files import write_atomically
 from tepin_verif.benches import BenchResult, run_bench
+from tepin_verif.build import check_replacements, design_of
+from tepin_verif.build.splice import OWN_LIST, splice
+from tepin_verif.own_ip import origins
+from tepin_verif.own_ip.output import check_copies, write_copies, write_new
+from tepin_verif.own_ip.stub import stub_of
 from tepin_verif.progress import Progress, silent
 from tepin_verif.tools import ToolStatus, survey
 
-from .arguments import DEFAULT_CONFIG, Config, PathLike, output_folder
+from .arguments import DEFAULT_CONFIG, Config, PathLike, Replace, output_folder, own_blocks
 
 
 @dataclass(frozen=True)
@@ -18,6 +25,7 @@ class Generated:
     top: str
     file_list: Path
     files: tuple[Path, ...]
+    replaced: dict[str, str]
 
 
 def generate(
@@ -27,14 +35,42 @@ def generate(
     ip: str = "top",
     prefix: str = "tepin_",
     assertions: bool = True,
+    replace: Replace = None,
+    stub: bool = False,
 ) -> Generated:
-    """Writes the chip, or one IP, as Verilog-2005 with a file for each module."""
-    from tepin_hw.generate import FILE_LIST, emit, write_design
+    """Writes the chip, or one IP, as Verilog-2005 with a file for each module.
 
-    folder = output_folder(out)
-    design = emit(load_config(config), ip, prefix=prefix, assertions=assertions)
-    write_design(design, folder)
-    return Generated(design.top, folder / FILE_LIST, tuple(folder / name for name in design.files))
+    The files of the blocks in `replace` are copied in. `stub` writes only an IP's shell, to be filled in.
+    """
+    from tepin_hw.generate import FILE_LIST, Design, emit, write_design
+
+    folder, chip = output_folder(out), load_config(config)
+    if stub:
+        if replace:
+            raise InputError("--stub writes an empty block, with nothing to replace. Leave one option out.")
+        shell = stub_of(ip, chip, prefix)
+        write_new({f"{prefix}{ip}.v": shell, FILE_LIST: f"{prefix}{ip}.v\n"}, folder)
+        return Generated(prefix + ip, folder / FILE_LIST, (folder / f"{prefix}{ip}.v",), {})
+    blocks = own_blocks(replace)
+    for block in blocks:
+        if Path(block.origin).parent.resolve() == folder.resolve():
+            raise InputError(f"{folder} holds {block}. Choose another folder for the output.")
+    check_replacements(blocks, chip, prefix)
+    design = emit(chip, ip, prefix=prefix, assertions=assertions)
+    spliced = splice({**design.files, design.vlt_name: design.vlt}, ip, chip, blocks, prefix)
+    spliced.require_all(blocks)
+    generated = {name: spliced.files[name] for name in design.files if name in spliced.files}
+    copies = {path: text for block in blocks for path, text in block.files}
+    check_copies(copies, folder)
+    write_design(Design(spliced.top, generated, spliced.files[design.vlt_name]), folder)
+    write_copies(copies, folder)
+    own_lines = spliced.files.get(OWN_LIST, "")
+    if own_lines:
+        write_atomically(folder / FILE_LIST, (folder / FILE_LIST).read_text() + own_lines)
+    listed = [*generated, *(line for line in own_lines.split() if line in copies)]
+    return Generated(
+        spliced.top, folder / FILE_LIST, tuple(folder / name for name in listed), origins(blocks)
+    )
 
 
 def sim(
@@ -45,11 +81,26 @@ def sim(
     test: str | None = None,
     seed: int = 1,
     waves: bool = False,
+    simulator: str = "verilator",
+    replace: Replace = None,
     progress: Progress = silent,
 ) -> BenchResult:
     """Runs one IP's pyuvm bench, or one of its tests, and writes JUnit XML and a log into `out`."""
-    folder = output_folder(out)
-    return run_bench(bench, config, seed=seed, test=test, waves=waves, out_dir=folder, progress=progress)
+    folder, chip, blocks = output_folder(out), load_config(config), own_blocks(replace)
+    if blocks:
+        check_replacements(blocks, chip)
+        design_of(chip, bench, blocks, progress=progress).require_all(blocks)
+    return run_bench(
+        bench,
+        chip,
+        seed=seed,
+        test=test,
+        waves=waves,
+        simulator=simulator,
+        replace=blocks,
+        out_dir=folder,
+        progress=progress,
+    )
 
 
 def doctor() -> tuple[ToolStatus, ...]:

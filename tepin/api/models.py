@@ -13,9 +13,12 @@ from tepin_spec.files import atomic_writer
 from tepin_spec.machine import Machine
 from tepin_spec.program_file import write_program
 from tepin_verif.backends import check_backend, open_backend
+from tepin_verif.build import check_replacements
 from tepin_verif.dumps import write_dump
 from tepin_verif.host import Host, Step
 from tepin_verif.images import write_images
+from tepin_verif.native.taps import check_watchable
+from tepin_verif.own_ip import origins
 from tepin_verif.progress import Progress, silent
 from tepin_verif.sampling import make_sampler
 
@@ -24,8 +27,10 @@ from .arguments import (
     DEFAULT_PRECISION,
     Config,
     PathLike,
+    Replace,
     output_file,
     output_folder,
+    own_blocks,
     positive,
 )
 from .workload import Input, Workload
@@ -63,6 +68,7 @@ class Run:
     perplexity: float | None
     logits: np.ndarray = field(repr=False, compare=False)
     profile: tuple["StepProfile", ...] = field(default=(), repr=False)
+    replaced: dict[str, str] = field(default_factory=dict)
 
 
 def compile(
@@ -122,6 +128,7 @@ def run(
     waves: PathLike | None = None,
     trace: PathLike | None = None,
     profile: bool = False,
+    replace: Replace = None,
     progress: Progress = silent,
 ) -> Run:
     """Continues the input on a backend or, with `score`, gives its perplexity and every token's logits."""
@@ -134,7 +141,11 @@ def run(
     timed = profile or trace is not None
     dump_folder = None if dump is None else output_folder(dump)
     check_backend(backend, waves=waves_file, timed=timed)
+    blocks = own_blocks(replace, runs_rtl=backend == "rtl")
     workload = Workload(model, config, precision, max_context, progress)
+    check_replacements(blocks, workload.config)
+    if timed:
+        check_watchable(blocks, workload.config)
     ids = workload.admit(source, 0 if score else max_new_tokens)
 
     program, chip = workload.program, workload.config
@@ -144,12 +155,14 @@ def run(
         if timed:
             from tepin_verif.trace import open_traced
 
-            opened = open_traced(chip, program, trace=trace_file, waves=waves_file, progress=progress)
+            opened = open_traced(
+                chip, program, trace=trace_file, waves=waves_file, replace=blocks, progress=progress
+            )
             machine = traced = stack.enter_context(opened)
             profiles = traced.profiles
         else:
             machine = stack.enter_context(
-                open_backend(backend, chip, program, waves=waves_file, progress=progress)
+                open_backend(backend, chip, program, waves=waves_file, replace=blocks, progress=progress)
             )
         host = Host(machine, program, progress)
         output = (
@@ -164,7 +177,16 @@ def run(
             np.save(file, output.logits)
     text = workload.tokenizer.decode(output.tokens, after=ids)
     perplexity = _perplexity(output.logits, ids) if score else None
-    return Run(tuple(ids), output.tokens, text, output.steps, perplexity, output.logits, tuple(profiles))
+    return Run(
+        tuple(ids),
+        output.tokens,
+        text,
+        output.steps,
+        perplexity,
+        output.logits,
+        tuple(profiles),
+        origins(blocks),
+    )
 
 
 def _perplexity(logits: np.ndarray, ids: Sequence[int]) -> float | None:

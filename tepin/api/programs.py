@@ -1,8 +1,9 @@
 """`exec` and `disasm`: programs that are no model."""
 
+import dataclasses
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 from tepin_spec.config import ChipConfig, load_config
@@ -11,9 +12,20 @@ from tepin_spec.machine import Machine, RunResult, Trap
 from tepin_spec.program import Program
 from tepin_verif.backends import check_backend, describe_traps, open_backend, source_of
 from tepin_verif.dumps import compare_memory, write_dump
+from tepin_verif.native.taps import hiding_block
+from tepin_verif.own_ip import Replacement, origins
 from tepin_verif.progress import Progress, silent
 
-from .arguments import DEFAULT_CONFIG, Config, PathLike, output_file, output_folder, positive
+from .arguments import (
+    DEFAULT_CONFIG,
+    Config,
+    PathLike,
+    Replace,
+    output_file,
+    output_folder,
+    own_blocks,
+    positive,
+)
 
 DEFAULT_LIMIT = {"rtl": 5_000_000, "fsim-rtl": 1_000_000_000, "fsim-torch": 1_000_000_000}
 MAX_SHOWN_WORDS = 4096
@@ -31,6 +43,7 @@ class Execution:
     outcome: str
     difference: str | None
     shown: dict[str, tuple[tuple[int, ...], ...]]
+    replaced: dict[str, str]
 
 
 def exec(
@@ -45,6 +58,7 @@ def exec(
     show: Sequence[str] = (),
     dump: PathLike | None = None,
     waves: PathLike | None = None,
+    replace: Replace = None,
     progress: Progress = silent,
 ) -> Execution:
     """Runs an ELF or assembly program on every slice. `against` names a second backend to compare."""
@@ -55,6 +69,7 @@ def exec(
     dump_folder = None if dump is None else output_folder(dump)
     check_backend(backend, waves=waves_file)
     check_backend(against or backend)
+    blocks = own_blocks(replace, runs_rtl="rtl" in (backend, against))
     positive("--limit", limit)
     positive("--extent", extent)
     if not 0 <= argument < 1 << 32:
@@ -66,18 +81,22 @@ def exec(
 
         def start(name: str, fst: Path | None = None) -> tuple[Machine, RunResult]:
             most = limit or DEFAULT_LIMIT[name]
-            opened = open_backend(name, chip, program, limit=most, waves=fst, progress=progress)
+            opened = open_backend(
+                name, chip, program, limit=most, waves=fst, replace=blocks, progress=progress
+            )
             machine = stack.enter_context(opened)
             return machine, machine.run(program.entry, argument)
 
         machine, result = start(backend, waves_file)
         difference = _compare(program, (machine, result), start(against), against) if against else None
-        if difference and {backend, against} == {"rtl", "fsim-rtl"}:
-            difference += _first_instruction(program, chip, argument)
+        if difference and {backend, against} == {"rtl", "fsim-rtl"} and not hiding_block(blocks, chip):
+            difference += _first_instruction(program, chip, argument, blocks)
         if dump_folder:
             write_dump(machine, program, dump_folder)
         shown = {place: _words(machine, *where) for place, where in places.items()}
-    return Execution(result.cycles, result.traps, _outcome(program, result), difference, shown)
+    return Execution(
+        result.cycles, result.traps, _outcome(program, result), difference, shown, origins(blocks)
+    )
 
 
 def disasm(file: PathLike, *, config: Config = DEFAULT_CONFIG, slice: int = 0) -> Iterator[str]:
@@ -90,10 +109,12 @@ def disasm(file: PathLike, *, config: Config = DEFAULT_CONFIG, slice: int = 0) -
     return listing(program, slice)
 
 
-def _first_instruction(program: Program, config: ChipConfig, argument: int) -> str:
+def _first_instruction(
+    program: Program, config: ChipConfig, argument: int, blocks: Sequence[Replacement]
+) -> str:
     from tepin_verif.diverge.lockstep import compare_program
 
-    finding = compare_program(program, argument, config=config).first_divergence
+    finding = compare_program(program, argument, config=config, replace=blocks).first_divergence
     if finding is None or finding.pc is None or finding.slice is None:
         return ""
     place = f"pc {finding.pc:#010x}{source_of(program, finding.slice, finding.pc)}"
@@ -101,8 +122,8 @@ def _first_instruction(program: Program, config: ChipConfig, argument: int) -> s
 
 
 def _extended(program: Program, extent: int) -> Program:
-    images = tuple(replace(image, extent=max(image.extent, extent)) for image in program.slices)
-    return replace(program, slices=images)
+    images = tuple(dataclasses.replace(image, extent=max(image.extent, extent)) for image in program.slices)
+    return dataclasses.replace(program, slices=images)
 
 
 def _resolve(place: str, program: Program, config: ChipConfig) -> tuple[int, int]:

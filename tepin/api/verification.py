@@ -1,19 +1,22 @@
 """`verify`: the five comparisons and their report."""
 
+import dataclasses
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field
 from functools import partial
 from pathlib import Path
 
 from tepin_spec.config import ChipConfig, describe, load_config
 from tepin_spec.errors import InputError
 from tepin_verif.benches import check_seed
+from tepin_verif.build import check_replacements, design_of
 from tepin_verif.comparisons.benches import compare_ips, compare_top
 from tepin_verif.comparisons.emulation import compare_emulation
 from tepin_verif.comparisons.result import COMPARISONS, Comparison
 from tepin_verif.comparisons.schedule import Job, run_comparisons
 from tepin_verif.comparisons.verdict import Verdict, verdict_of
 from tepin_verif.host import model_of
+from tepin_verif.own_ip import origins
 from tepin_verif.progress import Progress, silent
 from tepin_verif.reports import write_report
 from tepin_verif.reports.profile import roofline
@@ -24,7 +27,9 @@ from .arguments import (
     DEFAULT_PRECISION,
     Config,
     PathLike,
+    Replace,
     output_folder,
+    own_blocks,
     positive,
 )
 from .workload import Input, Workload
@@ -49,6 +54,7 @@ class Verification:
     prompt_tokens: tuple[int, ...] = ()
     tokens: tuple[int, ...] = ()
     text: str | None = None
+    replaced: dict[str, str] = field(default_factory=dict)
 
 
 def verify(
@@ -65,6 +71,7 @@ def verify(
     max_context: int | None = None,
     seed: int = 1,
     golden_device: str = "auto",
+    replace: Replace = None,
     progress: Progress = silent,
 ) -> Verification:
     """Runs the comparisons named in `only`, and writes `report.json` and `report.html` into `out`.
@@ -77,9 +84,16 @@ def verify(
         raise InputError(f"--only takes some of {', '.join(COMPARISONS)}, not {','.join(only)!r}")
     positive("--max-new-tokens", max_new_tokens)
     check_seed(seed)
+    runs_rtl = not set(only) <= set(_TOLERANCE)
+    blocks = own_blocks(replace, runs_rtl=runs_rtl, remedy="Add ip, top or emulation to --only")
+    check_replacements(blocks, chip)
+    if blocks and {"top", "emulation"} & set(only):
+        design_of(chip, "top", blocks, progress=progress).require_all(blocks)
+    elif any(block.ip == "top" for block in blocks):
+        raise InputError("the comparison ip does not run the top. Add top or emulation to --only.")
     jobs: dict[str, Job] = {
-        "ip": partial(compare_ips, chip, seed, folder / "benches"),
-        "top": partial(compare_top, chip, seed, folder / "benches"),
+        "ip": partial(compare_ips, chip, seed, folder / "benches", blocks=blocks),
+        "top": partial(compare_top, chip, seed, folder / "benches", blocks=blocks),
     }
     workload, ids = None, []
     if set(only) - jobs.keys():
@@ -87,7 +101,7 @@ def verify(
         ids = workload.admit(input_or_default(workload, prompt, tokens, chat), max_new_tokens)
         if set(only) & set(_TOLERANCE):
             jobs |= _tolerance_jobs(workload, golden_device, ids, max_new_tokens)
-        jobs["emulation"] = partial(compare_emulation, workload.program, ids, max_new_tokens)
+        jobs["emulation"] = partial(compare_emulation, workload.program, ids, max_new_tokens, blocks=blocks)
 
     # The RTL takes one core, as the benches do, so it runs beside them; fsim and the golden take every core.
     order = ("ip", "top", "emulation", *_TOLERANCE)
@@ -99,10 +113,11 @@ def verify(
         chip=describe(chip),
         config=chip,
         seed=seed,
+        replaced=origins(blocks),
     )
     if workload:
         new = tuple(comparisons[-1].details.get("tokens", ()))
-        result = replace(
+        result = dataclasses.replace(
             result,
             model=model_of(workload.program).name,
             precision=workload.precision,

@@ -15,7 +15,7 @@ from tepin_verif.reports.divergence import facts_of, figure, short_name, value_t
 
 from ..api.arguments import DEFAULT_MODEL
 from . import options
-from .output import Failed, print_json, print_table, progress, say
+from .output import Failed, print_json, print_table, progress, say, say_replaced
 
 _ELEMENTS_SHOWN, _REGIONS_SHOWN = 4, 12
 
@@ -51,6 +51,7 @@ def diverge(
         bool, Option("--score", help="Judge every input token's logits; generate none.")
     ] = False,
     dump: options.Dump = None,
+    replace: options.Replace = None,
     json: options.Json = False,
 ) -> None:
     """Name the first operation that is wrong, and write report.html and report.json."""
@@ -73,6 +74,7 @@ def diverge(
         max_context=max_context,
         score=score,
         dump=dump,
+        replace=options.replacements(replace),
         progress=progress,
     )
     if json:
@@ -106,6 +108,7 @@ def _summarise(result: tepin.Divergence, out: Path) -> None:
         for title, path in (("reproducer", outcome.reproducer), ("waveform", outcome.waveform)):
             if path:
                 say(f"  {title:12}{path}")
+    say_replaced(result.replaced)
     say(f"\n{result.verdict}\nThe report is {out / 'report.html'}")
 
 

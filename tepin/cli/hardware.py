@@ -15,7 +15,7 @@ from tepin_verif.benches import list_benches, list_tests
 
 from ..api.arguments import DEFAULT_CONFIG
 from . import options
-from .output import Failed, print_json, print_table, progress, say
+from .output import Failed, print_json, print_table, progress, say, say_replaced
 
 _LIBRARIES = ("amaranth", "cocotb", "pyuvm", "numba", "torch", "transformers")
 
@@ -28,15 +28,28 @@ def generate(
     assertions: Annotated[
         bool, Option(help="Whether the Verilog checks its own rules in simulation.")
     ] = True,
+    replace: options.Replace = None,
+    stub: Annotated[bool, Option("--stub", help="Write only the shell of the IP, to fill in.")] = False,
     json: options.Json = False,
 ) -> None:
     """Write the chip as Verilog-2005."""
     progress(f"generating {ip} for {config}")
-    result = tepin.generate(out, config=config, ip=ip, prefix=prefix, assertions=assertions)
+    result = tepin.generate(
+        out,
+        config=config,
+        ip=ip,
+        prefix=prefix,
+        assertions=assertions,
+        replace=options.replacements(replace),
+        stub=stub,
+    )
     if json:
         print_json(asdict(result))
+    elif stub:
+        say(f"{result.files[0]} is the shell of {result.top}, listed in {result.file_list}")
     else:
         say(f"{len(result.files)} modules, listed in {result.file_list}; the top is {result.top}")
+        say_replaced(result.replaced)
 
 
 def sim(
@@ -46,10 +59,14 @@ def sim(
     test: Annotated[str | None, Option(metavar="NAME", help="Run only this test.")] = None,
     seed: options.Seed = 1,
     waves: Annotated[bool, Option("--waves", help="Write an FST waveform.")] = False,
+    simulator: Annotated[
+        str, Option(metavar="NAME", help="verilator, or icarus, which fails on an X.")
+    ] = "verilator",
+    replace: options.Replace = None,
     out: options.OutFolder = Path("out/sim"),
     json: options.Json = False,
 ) -> None:
-    """Run one pyuvm bench on Verilator, and write JUnit XML."""
+    """Run one pyuvm bench and write JUnit XML."""
     if listing:
         tests = {name: list_tests(name) for name in ([bench] if bench else list_benches())}
         if json:
@@ -60,7 +77,17 @@ def sim(
         return
     if bench is None:
         raise tepin.InputError(f"name a bench ({', '.join(IPS)}), or give --list")
-    result = tepin.sim(bench, out=out, config=config, test=test, seed=seed, waves=waves, progress=progress)
+    result = tepin.sim(
+        bench,
+        out=out,
+        config=config,
+        test=test,
+        seed=seed,
+        waves=waves,
+        simulator=simulator,
+        replace=options.replacements(replace),
+        progress=progress,
+    )
     if json:
         print_json({"passed": result.passed, **asdict(result)})
     else:
@@ -68,6 +95,7 @@ def sim(
             ("test", "result", "compared", "cycles"),
             ((t.name, "passed" if t.passed else "failed", t.compared, t.cycles) for t in result.tests),
         )
+        say_replaced(result.replaced)
         for failure in result.failures:
             say(f"\n{failure.name}: {failure.message}\nTo repeat it: {failure.repeat}")
         say("\n".join(str(path) for path in ("", result.junit, result.log, result.waves) if path is not None))

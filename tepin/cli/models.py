@@ -1,7 +1,8 @@
 """The commands `compile` and `run`."""
 
+import dataclasses
 from collections import Counter, defaultdict
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
 
@@ -11,7 +12,7 @@ import tepin
 
 from ..api.arguments import DEFAULT_CONFIG, DEFAULT_PRECISION
 from . import options
-from .output import print_json, print_table, progress, say
+from .output import print_json, print_table, progress, say, say_replaced
 
 
 def compile(
@@ -93,6 +94,7 @@ def run(
     profile: Annotated[
         bool, Option("--profile", help="Show where each operation's cycles went on the rtl backend.")
     ] = False,
+    replace: options.Replace = None,
     json: options.Json = False,
 ) -> None:
     """Generate text. The chip is `small` and the precision mxfp8, or a compiled program's own."""
@@ -116,13 +118,15 @@ def run(
         waves=waves,
         trace=trace,
         profile=profile,
+        replace=options.replacements(replace),
         progress=progress,
     )
     if json:
-        fields = asdict(replace(result, logits=result.logits[:0]))
+        fields = asdict(dataclasses.replace(result, logits=result.logits[:0]))
         del fields["logits"]
         print_json(fields)
         return
+    say_replaced(result.replaced, progress)  # standard output is the text
     if profile:
         _print_profile(result)
     if score:

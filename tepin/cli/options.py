@@ -1,5 +1,6 @@
 """The options that several commands share."""
 
+import os
 from pathlib import Path
 from typing import Annotated
 
@@ -30,7 +31,25 @@ Dump = Annotated[
 Waves = Annotated[Path | None, Option(metavar="F.fst", help="Write a waveform of the rtl backend.")]
 GoldenDevice = Annotated[str, Option(metavar="D", help="Where the BF16 golden runs: auto, cpu or cuda.")]
 OutFolder = Annotated[Path, Option(metavar="DIR", help="The folder for the output.")]
+Replace = Annotated[
+    list[str] | None,
+    Option(metavar="IP=FILES.f", help="Put your own Verilog in the place of a block. May be repeated."),
+]
 Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
+
+
+def replacements(arguments: list[str] | None) -> dict[str, Path]:
+    lists: dict[str, Path] = {}
+    for argument in arguments or ():
+        ip, _, path = argument.partition("=")
+        if not path:
+            raise InputError(
+                f"--replace takes IP=FILES.f, such as endpoint=mine/files.f, not {argument[:200]!r}"
+            )
+        if ip in lists:
+            raise InputError(f"--replace names {ip} twice. Join its sources in one file list.")
+        lists[ip] = Path(os.path.expanduser(path))  # a shell leaves a ~ after = alone
+    return lists
 
 
 def token_ids(text: str | None) -> list[int] | None:

@@ -4,7 +4,7 @@ import json
 import re
 import sys
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from rich.console import Console
@@ -46,3 +46,8 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None
     for row in rows:
         table.add_row(*(Text(plain(str(cell)), _STYLES.get(str(cell), "")) for cell in row))
     Console(width=None if sys.stdout.isatty() else _PIPE_COLUMNS).print(table)
+
+
+def say_replaced(replaced: Mapping[str, str], tell: Callable[[str], None] = say) -> None:
+    for ip, origin in replaced.items():
+        tell(f"The {ip} is replaced by {origin}")

@@ -10,7 +10,7 @@ import tepin
 
 from ..api.arguments import DEFAULT_CONFIG
 from . import options
-from .output import Failed, print_json, progress, say
+from .output import Failed, print_json, progress, say, say_replaced
 
 File = Annotated[Path, Argument(metavar="FILE", help="An ELF file, an assembly file or a compiled program.")]
 
@@ -33,6 +33,7 @@ def exec(
     ] = None,
     dump: options.Dump = None,
     waves: options.Waves = None,
+    replace: options.Replace = None,
     json: options.Json = False,
 ) -> None:
     """Run an ELF or assembly program on every slice."""
@@ -47,12 +48,14 @@ def exec(
         show=show or (),
         dump=dump,
         waves=waves,
+        replace=options.replacements(replace),
         progress=progress,
     )
     if json:
         traps = [{"slice": trap.slice, "cause": trap.cause.name, "pc": trap.pc} for trap in result.traps]
         print_json({"passed": not (result.traps or result.difference), **asdict(result), "traps": traps})
     else:
+        say_replaced(result.replaced)
         if not result.traps:
             say(result.outcome + ("" if result.cycles is None else f" after {result.cycles:,} cycles"))
         for place, slices in result.shown.items():

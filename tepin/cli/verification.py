@@ -11,7 +11,7 @@ from tepin_verif.comparisons.result import COMPARISONS, Comparison
 
 from ..api.arguments import DEFAULT_CONFIG, DEFAULT_MODEL, DEFAULT_PRECISION
 from . import options
-from .output import Failed, print_json, print_table, progress, say
+from .output import Failed, print_json, print_table, progress, say, say_replaced
 
 
 def verify(
@@ -28,6 +28,7 @@ def verify(
     max_context: options.MaxContext = None,
     seed: options.Seed = 1,
     golden_device: options.GoldenDevice = "auto",
+    replace: options.Replace = None,
     json: options.Json = False,
 ) -> None:
     """Run the five comparisons, and write report.html and report.json."""
@@ -44,6 +45,7 @@ def verify(
         max_context=max_context,
         seed=seed,
         golden_device=golden_device,
+        replace=options.replacements(replace),
         progress=progress,
     )
     if json:
@@ -64,6 +66,7 @@ def _summarise(result: tepin.Verification, out: Path) -> None:
     for item in result.comparisons:
         for problem in item.problems:
             say(f"\n{item.id}: {problem}")
+    say_replaced(result.replaced)
     say(f"\n{result.verdict.explanation} The report is {out / 'report.html'}")
 
 

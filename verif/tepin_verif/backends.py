@@ -1,6 +1,6 @@
 """The three things that can stand for the chip, each opened with a program in its memory."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from functools import partial
 from pathlib import Path
@@ -10,6 +10,7 @@ from tepin_spec.errors import InputError
 from tepin_spec.machine import Machine, Trap
 from tepin_spec.program import Program
 
+from .own_ip import Replacement
 from .progress import Progress, silent
 
 BACKENDS = ("fsim-torch", "fsim-rtl", "rtl")
@@ -34,9 +35,13 @@ def open_backend(
     *,
     limit: int | None = None,
     waves: Path | None = None,
+    replace: Sequence[Replacement] = (),
     progress: Progress = silent,
 ) -> Iterator[Machine]:
-    """A chip fresh from reset, holding `program`. `limit` bounds a run: cycles, or instructions on fsim."""
+    """A chip fresh from reset, holding `program`. `limit` bounds a run: cycles, or instructions on fsim.
+
+    `replace` holds the users' blocks of the RTL.
+    """
     check_backend(backend, waves=waves)
     program.check_fits(config)
     machine: Machine
@@ -44,7 +49,9 @@ def open_backend(
         from .native import RtlMachine
 
         locate = partial(source_of, program)
-        machine = RtlMachine(config, max_cycles=limit, waves=waves, locate=locate, progress=progress)
+        machine = RtlMachine(
+            config, max_cycles=limit, waves=waves, locate=locate, replace=replace, progress=progress
+        )
     else:
         from tepin_fsim import Simulator
 

@@ -29,10 +29,10 @@ class Spliced:
                 raise InputError(f"{self.top} holds no {block.ip}{around}. Leave out --replace {block.ip}.")
 
 
-def check_replacements(blocks: Sequence[Replacement], config: ChipConfig) -> None:
+def check_replacements(blocks: Sequence[Replacement], config: ChipConfig, prefix: str = "tepin_") -> None:
     """Refuses, before any long work, a block that does not compile or has the wrong ports."""
     for block in blocks:
-        parse(block, config)
+        parse(block, config, prefix)
 
 
 def splice(

@@ -8,19 +8,27 @@ from tepin_spec.ports import IPS
 
 from ..benches import BenchResult, run_bench
 from ..benches.settings import MISSED_THE_GATE
+from ..own_ip import Replacement
 from ..progress import Progress
 from .result import Comparison, judged
 
 
-def compare_ips(config: ChipConfig, seed: int, out_dir: Path, progress: Progress) -> Comparison:
+def compare_ips(
+    config: ChipConfig, seed: int, out_dir: Path, progress: Progress, blocks: Sequence[Replacement] = ()
+) -> Comparison:
     names = [ip for ip in IPS if ip != "top"]
     return judge_ips(
-        [run_bench(name, config, seed=seed, out_dir=out_dir, progress=progress) for name in names]
+        [
+            run_bench(name, config, seed=seed, out_dir=out_dir, replace=blocks, progress=progress)
+            for name in names
+        ]
     )
 
 
-def compare_top(config: ChipConfig, seed: int, out_dir: Path, progress: Progress) -> Comparison:
-    return judge_top(run_bench("top", config, seed=seed, out_dir=out_dir, progress=progress))
+def compare_top(
+    config: ChipConfig, seed: int, out_dir: Path, progress: Progress, blocks: Sequence[Replacement] = ()
+) -> Comparison:
+    return judge_top(run_bench("top", config, seed=seed, out_dir=out_dir, replace=blocks, progress=progress))
 
 
 def judge_ips(results: Sequence[BenchResult]) -> Comparison:

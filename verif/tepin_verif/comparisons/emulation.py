@@ -12,19 +12,33 @@ from tepin_spec.program import Program
 from ..backends import open_backend
 from ..dumps import compare_memory
 from ..host import Host, Output
+from ..native.taps import hiding_block
+from ..own_ip import Replacement
 from ..progress import Progress
 from ..reports.profile import ceilings, summarise
 from .result import Comparison, judged
 
 
-def compare_emulation(program: Program, prompt: Sequence[int], count: int, progress: Progress) -> Comparison:
-    """Its details hold each step's profile, and the chip's ceilings."""
+def compare_emulation(
+    program: Program,
+    prompt: Sequence[int],
+    count: int,
+    progress: Progress,
+    blocks: Sequence[Replacement] = (),
+) -> Comparison:
+    """Its details hold each step's profile, and the chip's ceilings, unless a user's block hides the pins."""
     from ..trace import open_traced  # it loads fsim, which `import tepin` should not
 
     config = program.config
+    if hiding_block(blocks, config):
+        with (
+            open_backend("fsim-rtl", config, program) as fsim,
+            open_backend("rtl", config, program, replace=blocks, progress=progress) as unwatched,
+        ):
+            return compare_generation(unwatched, fsim, program, prompt, count, progress)
     with (
         open_backend("fsim-rtl", config, program) as fsim,
-        open_traced(config, program, progress=progress) as rtl,
+        open_traced(config, program, replace=blocks, progress=progress) as rtl,
     ):
         result = compare_generation(rtl, fsim, program, prompt, count, progress)
     steps = [

@@ -10,6 +10,7 @@ from tepin_spec.host import Control, Register, SliceRegister, slice_address
 from tepin_spec.machine import Activity, Cause, RunResult, State, Trap
 
 from ..build import Edit
+from ..own_ip import Replacement
 from ..progress import Progress, silent
 from .process import EVERY_CYCLE, Harness, Outcome, build_harness
 
@@ -37,7 +38,7 @@ class RtlMachine:
     `seed` picks the random state that reset must overcome. A run longer than `max_cycles` is an error.
     `waves` names an FST file for `wave_cycles`, counted from reset. `locate` turns a slice and a PC into
     words for the watchdog's report. `edit` changes the Verilog before it is built, and may read `plusargs`.
-    During a run, `retired` holds each slice's `RETIRED` at the last poll.
+    `replace` holds users' blocks. During a run, `retired` holds each slice's `RETIRED` at the last poll.
     """
 
     def __init__(
@@ -49,13 +50,16 @@ class RtlMachine:
         waves: Path | None = None,
         wave_cycles: range = EVERY_CYCLE,
         locate: Callable[[int, int], str] = lambda slice_index, pc: "",
+        replace: Sequence[Replacement] = (),
         edit: Edit | None = None,
         plusargs: Sequence[str] = (),
         progress: Progress = silent,
     ) -> None:
         self.config = config
         self._max_cycles, self._locate, self._progress = max_cycles, locate, progress
-        executable = build_harness(config, waves=waves is not None, edit=edit, progress=progress)
+        executable = build_harness(
+            config, waves=waves is not None, replace=replace, edit=edit, progress=progress
+        )
         self.harness = Harness(executable, config, seed=seed, plusargs=plusargs)
         self._trapped = False
         self.retired = [0] * config.slices

@@ -18,6 +18,7 @@ from tepin_spec.config import ChipConfig
 from tepin_spec.errors import ChipError, InputError, ToolError
 
 from ..build import Edit, build_native
+from ..own_ip import Replacement
 from ..progress import Progress
 from .taps import Tap, taps_of, visible_pins
 
@@ -49,13 +50,20 @@ class _Command(IntEnum):
     DRAIN_TAPS = 7
 
 
-def build_harness(config: ChipConfig, *, waves: bool, edit: Edit | None, progress: Progress) -> Path:
+def build_harness(
+    config: ChipConfig,
+    *,
+    waves: bool,
+    replace: Sequence[Replacement] = (),
+    edit: Edit | None,
+    progress: Progress,
+) -> Path:
     folder = resources.files(__package__)
     sources = {name: (folder / name).read_text() for name in ("harness.cpp", "hbm.h", "taps.h")}
     pins = Template((folder / "pins.h.j2").read_text())
     sources["pins.h"] = pins.render(slices=config.slices, ports=config.hbm_ports)
     sources["taps.vlt"] = visible_pins(config)
-    return build_native(config, sources, waves, edit=edit, progress=progress)
+    return build_native(config, sources, waves, replace=replace, edit=edit, progress=progress)
 
 
 class Harness:

@@ -1,13 +1,18 @@
 """The channels of the core and the L1 that the harness can watch, and the records that it gives of them."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
 from tepin_spec.config import ChipConfig
+from tepin_spec.errors import InputError
 from tepin_spec.ports import Channel, channels
+
+from ..own_ip import Replacement
+from ..own_ip.parser import parse
 
 # For each IP: its channels that can be watched, and those of their fields that are recorded.
 _WATCHABLE = {
@@ -51,6 +56,21 @@ def taps_of(config: ChipConfig) -> dict[str, Tap]:
         for pattern, kept in patterns.items()
         if re.fullmatch(pattern, name)
     }
+
+
+def hiding_block(replace: Sequence[Replacement], config: ChipConfig) -> Replacement | None:
+    """A user's slice or top that leaves the harness nothing to watch, as it has no core and L1 by name."""
+    needed = {f"tepin_{ip}" for ip in _WATCHABLE}
+    around = (block for block in replace if block.ip in ("slice", "top"))
+    return next((block for block in around if not needed <= parse(block, config).modules.keys()), None)
+
+
+def check_watchable(replace: Sequence[Replacement], config: ChipConfig) -> None:
+    if block := hiding_block(replace, config):
+        raise InputError(
+            f"{block} has no modules tepin_core and tepin_l1, whose pins a trace, a profile and diverge "
+            "watch. Compare its results with `tepin verify` or `tepin exec --against fsim-rtl`."
+        )
 
 
 def visible_pins(config: ChipConfig) -> str:

@@ -124,7 +124,7 @@ class _Reader:
         return text
 
     def _read_includes(self) -> list[Path]:
-        """Follows every `include`, whatever `ifdef` it is under. Gives the folders that they were found in."""
+        """Follows every `include`, whatever `ifdef` it is under. Gives the folders that held them."""
         used, waiting = set(), list(self._texts)
         for file in waiting:
             for name in _INCLUDE.findall(self._texts[file]):

@@ -43,7 +43,3 @@ def origins(blocks: Iterable[Replacement]) -> dict[str, str]:
 def replace_options(blocks: Iterable[Replacement]) -> list[str]:
     """The arguments that give a command these blocks."""
     return [word for block in blocks for word in ("--replace", f"{block.ip}={block.origin}")]
-
-
-def describe_replaced(replaced: Mapping[str, str]) -> str:
-    return " ".join(f"The {ip} is replaced by {origin}." for ip, origin in replaced.items())

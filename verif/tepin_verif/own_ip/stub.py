@@ -1,13 +1,20 @@
 """The shell of an IP: its pins, for a user to fill in."""
 
 from tepin_spec.config import ChipConfig, describe
-from tepin_spec.ports import Channel, Pin, channels
+from tepin_spec.errors import InputError
+from tepin_spec.ports import IPS, Channel, Pin, channels
 
 _RULES = {"stream": "PORT-2", "pulse": "PORT-3", "level": "PORT-3"}
 
 
-def stub(ip: str, config: ChipConfig, module: str) -> str:
+def stub_of(ip: str, config: ChipConfig, prefix: str) -> str:
     """Verilog-2005 that holds every output low, and passes `verilator --lint-only -Wall`."""
+    if ip not in IPS:
+        raise InputError(f"the IP must be one of {', '.join(IPS)}, not {ip!r}")
+    if not (prefix.isascii() and prefix.isidentifier()):
+        raise InputError(
+            f"the prefix must be a letter and more letters, digits or underscores, not {prefix!r}"
+        )
     clocking = [Pin("clk", 1, False), Pin("rst", 1, False)]
     groups = {"The rising edge, and a synchronous reset that is active high (PORT-1)": clocking}
     groups |= {_title(channel): list(channel.pins()) for channel in channels(ip, config).values()}
@@ -21,7 +28,7 @@ def stub(ip: str, config: ChipConfig, module: str) -> str:
 // The {ip} of the {describe(config)} chip. spec/ports.md gives the protocols of its pins. To test it:
 //   tepin sim {ip} --config CHIP --replace {ip}=files.f
 
-module {module} (
+module {prefix}{ip} (
 {ports}
 );
 

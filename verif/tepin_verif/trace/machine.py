@@ -1,6 +1,6 @@
 """The RTL with fsim beside it, which tells what instruction each command on the RTL's pins is."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
@@ -13,6 +13,7 @@ from tepin_spec.program import Program
 
 from ..backends import open_backend
 from ..native import RtlMachine
+from ..own_ip import Replacement
 from ..progress import Progress, silent
 from .follower import Follower, Stray, followed_channels
 from .instructions import record_run
@@ -77,11 +78,14 @@ def open_traced(
     trace: Path | None = None,
     limit: int | None = None,
     waves: Path | None = None,
+    replace: Sequence[Replacement] = (),
     progress: Progress = silent,
 ) -> Iterator[TracedMachine]:
     """The RTL holding `program`. `trace` names a Perfetto file, which appears once the block has ended."""
     with ExitStack() as stack:
-        opened = open_backend("rtl", config, program, limit=limit, waves=waves, progress=progress)
+        opened = open_backend(
+            "rtl", config, program, limit=limit, waves=waves, replace=replace, progress=progress
+        )
         rtl, fsim = (
             stack.enter_context(opened),
             stack.enter_context(open_backend("fsim-rtl", config, program)),

@@ -41,9 +41,8 @@ class UnknownCheck:
         for channel, pins in self._channels:
             for field, bits in _meaningful(channel.name, pins):
                 if bits.strip("01"):
-                    raise Unknown(
-                        f"cycle {cycle}: {channel.prefix}{field} is {_brief(bits)}, and must be known (PORT-1)"
-                    )
+                    pin = channel.prefix + field
+                    raise Unknown(f"cycle {cycle}: {pin} is {_brief(bits)}, and must be known (PORT-1)")
 
 
 def _meaningful(name: str, pins: Mapping[str, Any]) -> Iterator[tuple[str, str]]:

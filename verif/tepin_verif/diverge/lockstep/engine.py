@@ -12,6 +12,7 @@ from tepin_spec.program import Program
 from ...backends import check_backend
 from ...build import Edit
 from ...host import Host, model_of
+from ...own_ip import Replacement
 from ...progress import Progress, silent
 from .evidence import FILES, Evidence
 from .layers import check_layers
@@ -32,6 +33,7 @@ def compare_backends(
     layers: range | None = None,
     out: Path | None = None,
     waves: bool = True,
+    replace: Sequence[Replacement] = (),
     edit: Edit | None = None,
     plusargs: Sequence[str] = (),
     open_machine: Opener | None = None,
@@ -45,7 +47,7 @@ def compare_backends(
     check_pairing(backend, against)
     if layers is not None:
         check_layers(layers, model_of(program).layers)
-    rig = Rig(program, config or program.config, edit, plusargs, open_machine, progress)
+    rig = Rig(program, config or program.config, edit, plusargs, open_machine, progress, replace)
 
     def drive(machine: Machine) -> None:
         Host(machine, program, progress).follow(prompt, new_tokens)
@@ -62,13 +64,14 @@ def compare_program(
     config: ChipConfig | None = None,
     out: Path | None = None,
     waves: bool = True,
+    replace: Sequence[Replacement] = (),
     edit: Edit | None = None,
     plusargs: Sequence[str] = (),
     open_machine: Opener | None = None,
     progress: Progress = silent,
 ) -> Outcome:
     """One run of any program, on the RTL against fsim in rtl mode."""
-    rig = Rig(program, config or program.config, edit, plusargs, open_machine, progress)
+    rig = Rig(program, config or program.config, edit, plusargs, open_machine, progress, replace)
     return _compare(rig, lambda machine: machine.run(program.entry, argument), None, out, waves)
 
 

@@ -1,12 +1,12 @@
 """After a mismatch: the finding, a reproducer and a waveform."""
 
 import json
+import shlex
 import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import closing, suppress
 from dataclasses import replace
 from pathlib import Path
-from shlex import quote
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from tepin_spec.errors import ChipError
 from tepin_spec.files import write_atomically
 from tepin_spec.isa import SCOPE_SHIFT, Scope
 
+from ...own_ip import replace_options
 from ...trace.instructions import HALT_WORD, Instruction, op_of
 from .capture import Captured, capture
 from .explain import Explainer, result_place, wrong_addresses
@@ -98,7 +99,9 @@ class Evidence:
                 write_atomically(
                     out / CHIP, "".join(f"{key} = {json.dumps(value)}\n" for key, value in settings)
                 )
-                files = f"{quote(str(out / REPRODUCER))} --config {quote(str(out / CHIP))}"
+                files = shlex.join(
+                    [str(out / REPRODUCER), "--config", str(out / CHIP), *replace_options(self._rig.replace)]
+                )
                 command = f"tepin exec {files} --backend rtl --against fsim-rtl"
                 return out / REPRODUCER, f"This repeats {tried.what}, and still differs: {command}"
         if tried is None:

@@ -14,6 +14,7 @@ from ...backends import source_of
 from ...build import Edit
 from ...native import RtlMachine
 from ...native.process import EVERY_CYCLE
+from ...own_ip import Replacement
 from ...progress import Progress
 
 Opener = Callable[[str], Machine | None]
@@ -55,6 +56,7 @@ class Rig:
     plusargs: Sequence[str]
     open_machine: Opener | None
     progress: Progress
+    replace: Sequence[Replacement] = ()
 
     def fsim(self, backend: str = "fsim-rtl", program: Program | None = None) -> Simulator:
         """A simulator that holds `program`, by default the rig's."""
@@ -70,6 +72,7 @@ class Rig:
             waves=waves,
             wave_cycles=wave_cycles,
             locate=partial(source_of, self.program),
+            replace=self.replace,
             edit=self.edit,
             plusargs=self.plusargs,
             progress=self.progress,
