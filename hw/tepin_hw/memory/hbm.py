@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from amaranth import Module, Signal, Value
+from amaranth import Cat, Module, Signal, Value
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
@@ -89,12 +89,14 @@ class HbmPort(wiring.Component):
         m.submodules.write_lines = lines = Fifo(_BEAT, 2)
         ready = addresses.ready & lines.input.ready
         valid, bank, eviction = self._choose(m, "write_arbiter", self.evictions, ready)
+        # The other bytes are what the memory held before, or since power-up. They stay on the chip.
+        strobed = Cat(strobe.replicate(8) for strobe in eviction.strobes)
         m.d.comb += [
             addresses.valid.eq(valid & ready),
             addresses.p.id.eq(bank),
             addresses.p.address.eq(self._geometry.address(bank, eviction.set, eviction.tag)),
             lines.input.valid.eq(valid & ready),
-            lines.input.p.data.eq(eviction.data),
+            lines.input.p.data.eq(eviction.data & strobed),
             lines.input.p.strobes.eq(eviction.strobes),
             self.axi_w.valid.eq(lines.output.valid),
             self.axi_w.p.data.eq(lines.output.p.data),
