@@ -14,9 +14,11 @@ from tepin_spec.machine import Cause
 
 from .kit import base
 from .kit.link import Exchange, Flit, Link, exchange
-from .kit.unit import GatedTest, UnitDriver, UnitMonitor, UnitRig, UnitScoreboard, Work
-from .stimulus.operations import COLLECTIVES, HALT, around, collective_header, collective_op
-from .stimulus.placement import Arena, Job, filled, with_bus_error
+from .kit.scenarios import HUGE_SIZES, GatedTest, UnitTest
+from .kit.unit import UnitDriver, UnitMonitor, UnitRig, UnitScoreboard, Work
+from .stimulus.operations import COLLECTIVES, HALT, around, collective_header, collective_op, edges
+from .stimulus.placement import Arena, Job, filled
+from .stimulus.tiles import TileOp
 from .stimulus.values import Flavour
 
 
@@ -38,6 +40,7 @@ class EndpointRig(UnitRig):
         self.link = Link(context.wires)
         self.identity, self.index = context.wires.level("slice"), 0
         self.exchanges: deque[Exchange] = deque()
+        context.wires.reset_hooks.append(self.exchanges.clear)
 
 
 class EndpointDriver(UnitDriver):
@@ -71,7 +74,6 @@ class EndpointMonitor(UnitMonitor):
 
 class EndpointScoreboard(UnitScoreboard):
     rig: EndpointRig
-    _finished = 0
 
     def execute(self, work: Work) -> None:
         command = Command.from_fields(Unit.COLLECTIVE, work.command)
@@ -83,8 +85,7 @@ class EndpointScoreboard(UnitScoreboard):
                 self.fail(f"{self.rig.work[0].job.op}: {seen}")
             return
         op, self._exchange = seen.job.op, self.rig.exchanges.popleft()
-        self._finished += 1
-        if self.rig.link.finished < self._finished:
+        if not self._exchange.delivered:
             self.fail(f"{op}: done came before the last flit (NET-9)")
         if len(self._exchange.up) == 1 and any(not access.write for access in seen.accesses):
             self.fail(f"{op}: a slice that sends no payload read slot a (NET-2)")
@@ -95,7 +96,7 @@ class EndpointScoreboard(UnitScoreboard):
             super().write(seen)
 
 
-class EndpointTest(base.BenchTest):
+class EndpointTest(UnitTest):
     parts = base.Parts(EndpointRig, EndpointDriver, EndpointMonitor, EndpointScoreboard)
 
     def slices(self, count: int) -> list[Become]:
@@ -105,8 +106,15 @@ class EndpointTest(base.BenchTest):
 
     def job(self, op: Collective, scope: Scope, m: int, n: int, *, aligned: bool = False) -> Job:
         header = collective_header(self.random, self.config, op, scope, m, n)
-        arena = Arena.anywhere(self.random, self.config, aligned=aligned)
-        return filled(self.random, collective_op(arena, header), self.random.choice(list(Flavour)))
+        if aligned:
+            placed = collective_op(Arena.anywhere(self.random, self.config, aligned=True), header)
+        elif op == Collective.ALLGATHER and self.random.random() < 0.5:
+            widest = min(0xFFFF, self.config.hbm_bytes // (16 * max(m, 1) * header.members))
+            pitched = replace(header, k=self.random.randint(n, max(n, widest)))
+            placed = self.scattered(lambda placer: collective_op(placer, pitched))
+        else:
+            placed = self.placed(lambda placer: collective_op(placer, header))
+        return filled(self.random, placed, self.random.choice(list(Flavour)))
 
     def any_job(self, op: Collective, scope: Scope | None = None) -> Job:
         words = self.config.link_bytes_per_cycle // 4
@@ -122,9 +130,11 @@ class Collectives(EndpointTest):
     def stimulus(self) -> Iterator[Job | Become]:
         for become in self.slices(4):
             yield become
-            cases = list(product(COLLECTIVES, Scope)) * 3
+            cases = list(product(COLLECTIVES, Scope)) * 4
             yield from (self.any_job(*case) for case in self.random.sample(cases, len(cases)))
             yield Job(HALT)
+        for op, n in product(COLLECTIVES[:4], edges(self.random, self.config.link_bytes_per_cycle // 4)):
+            yield self.job(op, Scope.GROUP, 2, n)
 
 
 @pyuvm.test()
@@ -134,7 +144,7 @@ class Empty(EndpointTest):
     def stimulus(self) -> Iterator[Job | Become]:
         for become in self.slices(2):
             yield become
-            for op, size in product(COLLECTIVES, ((0, 0), (0, 0xFFF0), (0xFFFF, 0), (1, 1))):
+            for op, size in product(COLLECTIVES, ((0, 0), (0, 0xFFF0), (0, 15), (0xFFFF, 0), (1, 1))):
                 header = collective_header(self.random, self.config, op, Scope.CHIP, *size)
                 slots = self.job(op, Scope.CHIP, 1, 1).op
                 yield Job(slots if size == (1, 1) else replace(header, slots=slots.slots))
@@ -146,9 +156,26 @@ class BusErrors(EndpointTest):
 
     def stimulus(self) -> Iterator[Job | Become]:
         yield Become(self.random.randrange(self.config.slices))
-        for op in self.random.choices(COLLECTIVES[:3], k=40):
-            job = self.any_job(op)
-            yield with_bus_error(self.random, job) if self.random.random() < 0.6 else job
+        yield from self.failing(map(self.any_job, self.random.choices(COLLECTIVES[:3], k=40)), 0.6)
+
+
+@pyuvm.test()
+class FullQueues(EndpointTest):
+    """The L1 falls silent in a long collective, and then answers everything (PORT-4, PORT-7, NET-10)."""
+
+    async def main(self) -> None:
+        for writes, depth in product((False, True), (1, 1024)):
+            job = self.job(Collective.ALLREDUCE_MAX, Scope.CHIP, 300 if depth > 1 else 8, 1)
+            await self.congest([job], writes=writes, cycles=900 if depth > 1 else 60, depth=depth)
+        await self.starve(self.any_job(Collective.ALLREDUCE_SUM))
+
+
+@pyuvm.test()
+class Resets(EndpointTest):
+    """A reset in the midst of a collective leaves nothing behind (PORT-1)."""
+
+    async def main(self) -> None:
+        await self.resets(lambda: self.any_job(self.random.choice(COLLECTIVES[:3])), 24)
 
 
 @pyuvm.test()
@@ -182,3 +209,21 @@ class Rates(EndpointTest):
         for op in (Collective.ALLREDUCE_SUM, Collective.BROADCAST):
             job = self.job(op, Scope.CHIP, 4, flits * self.config.link_bytes_per_cycle // 16, aligned=True)
             yield replace(job, cycle_limit=flits + latency)
+
+
+@pyuvm.test()
+class Large(EndpointTest):
+    """Thousands of rows, a row of over 32,768, and the start of a collective with each high bit of a size."""
+
+    calm = True
+
+    async def main(self) -> None:
+        def op(m: int, n: int) -> TileOp:
+            header = collective_header(self.random, self.config, Collective.BROADCAST, Scope.GROUP, m, n)
+            return collective_op(self.dense(), replace(header, k=0))
+
+        sizes = (each for size in HUGE_SIZES[:-1] for each in ((size, 1), (1, size)))
+        await self.begin((op(*size) for size in sizes), self.any_job(Collective.ALLGATHER))
+        await self.play(
+            filled(self.random, op(*size), Flavour.WIDE) for size in ((4200, 1), (1, 0x8000 + 70))
+        )

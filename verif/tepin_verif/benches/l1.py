@@ -28,6 +28,21 @@ class CacheTest(base.BenchTest):
         """Pairs of neighbouring lines that are a cache apart, and so fight for two sets."""
         return [line ^ side for line in self.lines(count, self.rig.lines) for side in (0, 1)]
 
+    def scattered(self, count: int) -> list[int]:
+        return self.random.sample(range(self.config.hbm_bytes // LINE_BYTES), count)
+
+    def crowd(self, count: int) -> list[int]:
+        """Lines that share a set both where low bits choose it and where it is a fold of all the bits."""
+        total = self.config.hbm_bytes // LINE_BYTES
+        first = self.random.randrange(1 << total.bit_length() - 1)
+        # A bit changes with the one 12 above it, and the two cancel in a fold of 1, 2, 3, 4 or 6 bits.
+        return [(first ^ (index << 8) * 0x1001) % total for index in range(count)]
+
+    def responses(self, port: str) -> Sink:
+        sink = self.rig.clients[port].response
+        assert isinstance(sink, Sink)
+        return sink
+
     def request(self, port: str, line: int) -> Request:
         random, client, address = self.random, self.rig.clients[port], line * LINE_BYTES
         if port in _SCALAR_PORTS:
@@ -69,6 +84,19 @@ class CacheTest(base.BenchTest):
 
 
 @pyuvm.test()
+class Evictions(CacheTest):
+    """Lines from all over the HBM fight for a few sets, and then overflow the whole cache (MEM-9)."""
+
+    def stimulus(self) -> Iterator[Transaction]:
+        crowds = (self.crowd(10), self.crowd(16), self.rivals(10), self.rivals(40), self.crowd(12))
+        for lines in (*crowds, self.lines(3 * self.rig.lines), self.scattered(2 * self.rig.lines)):
+            yield from self.traffic(450, lines)
+            if self.random.random() < 0.5:
+                yield Flush()
+        yield Flush()
+
+
+@pyuvm.test()
 class OnePort(CacheTest):
     """Each port on its own, with every size and alignment."""
 
@@ -87,16 +115,6 @@ class Sharing(CacheTest):
         for count in (1, 2, 3, 8, 24):
             yield from self.traffic(250, self.lines(count))
             yield Flush()
-
-
-@pyuvm.test()
-class Evictions(CacheTest):
-    """Lines fight for a few sets, and then overflow the whole cache (MEM-9)."""
-
-    def stimulus(self) -> Iterator[Transaction]:
-        for lines in (self.rivals(5), self.rivals(10), self.rivals(40), self.lines(3 * self.rig.lines)):
-            yield from self.traffic(450, lines)
-        yield Flush()
 
 
 @pyuvm.test()
@@ -184,8 +202,7 @@ class BlockedPort(CacheTest):
 
     async def _block(self, port: str) -> None:
         rig, lines = self.rig, self.rivals(20)
-        responses = rig.clients[port].response
-        assert isinstance(responses, Sink)
+        responses = self.responses(port)
         responses.open, usual, rig.backlog = False, rig.backlog, len(lines)
         await self.play((self.request(port, line) for line in lines), drain=False)
         rig.backlog = usual
@@ -205,12 +222,18 @@ class Streaming(CacheTest):
     calm = True
 
     async def main(self) -> None:
-        lines = self.lines(2 * self.rig.lines)
-        kept, passing = lines[:32], lines[32:]
+        for port in ("tensor0_read", "endpoint_read"):
+            await self._pass(port)
+            await self.play([Flush()])
+
+    async def _pass(self, port: str) -> None:
+        lines, count = self.lines(2 * self.rig.lines), self.rig.lines // 4
+        kept, passing = lines[:count], lines[count:]
+        self.rig.hbm.fetches.clear()
         await self.play(self.whole("vector_read0", kept))
         # A few at a time, so that no set is ever full of fills.
         for first in range(0, len(passing), 16):
-            await self.play(self.whole("tensor0_read", passing[first : first + 16], stream=True))
+            await self.play(self.whole(port, passing[first : first + 16], stream=True))
         await self.play(self.whole("vector_read0", kept))
         self.env.scoreboard.expect(
             "fetches of the lines read without stream (MEM-6)", self.fetches(kept), len(kept)
@@ -280,7 +303,7 @@ class BusErrors(CacheTest):
     """A failed fill fails each access that needs its bytes, and none on other lines (MEM-7, MEM-11)."""
 
     def stimulus(self) -> Iterator[Transaction]:
-        for lines in (self.lines(12), self.rivals(12)):
+        for lines in (self.lines(12), self.rivals(12), self.crowd(12)):
             bad = self.rig.hbm.bad_reads = set(self.random.sample(lines, 3))
             # Short bursts, since a line that has been written all over need not fail again.
             for _ in range(5):

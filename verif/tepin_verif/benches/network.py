@@ -6,20 +6,24 @@ from dataclasses import dataclass, replace
 from functools import partial
 from itertools import product
 
+import numpy as np
 import pyuvm
 
 from tepin_refmodel import network
-from tepin_refmodel.collective import MISMATCH, Header, Message, member_count
+from tepin_refmodel.collective import MISMATCH, Header, Message, member_count, pack
 from tepin_spec.isa import Collective, Scope
 
 from .kit import base
 from .kit.link import message
+from .kit.scenarios import HUGE_SIZES
 from .kit.wires import Fields
-from .stimulus.operations import COLLECTIVES, around, collective_header
-from .stimulus.values import Flavour
+from .stimulus import corners
+from .stimulus.operations import COLLECTIVES, around, collective_header, edges
+from .stimulus.values import F32_SPECIALS, Flavour
 
 _HALT = Header(Scope.CHIP, Collective.HALT, 0, 0, 0)
 _QUIET_CYCLES = 60
+_SILENCE = 1000
 
 
 @dataclass(frozen=True)
@@ -28,6 +32,8 @@ class Round:
 
     ups: list[list[Message]]
     cycle_limit: int | None = None
+    unfinished: bool = False
+    """Whether a payload stops short of what its header promises."""
 
 
 class Member:
@@ -41,6 +47,12 @@ class Member:
         self.received = 0
         self.header: Header | None = None
         self.held: list[int] = []
+        self.wires.reset_hooks.append(self._reset)
+
+    def _reset(self) -> None:
+        self.messages.clear()
+        self.answers.clear()
+        self.received, self.held = 0, []
 
     def send_next(self) -> None:
         if self.messages:
@@ -83,9 +95,13 @@ class NetworkDriver(base.Driver):
         limit = transaction.cycle_limit or sum(
             300 + 40 * len(answer) for answers in downs for answer in answers
         )
-        await wires.until(lambda: not any(member.answers for member in members), limit, self._missing)
+        await self.until(
+            lambda: not any(member.answers for member in members), limit, self._missing, silence=_SILENCE
+        )
         pairs = zip(transaction.ups, downs, strict=True)
-        if any(len(ups) != len(answers) or [MISMATCH] in answers for ups, answers in pairs):
+        if transaction.unfinished or any(
+            len(ups) != len(answers) or [MISMATCH] in answers for ups, answers in pairs
+        ):
             await wires.wait(_QUIET_CYCLES)
             await wires.reset()
 
@@ -185,6 +201,47 @@ class Values(NetworkTest):
 
 
 @pyuvm.test()
+class Corners(NetworkTest):
+    """Hard sums and near ties of `max` between any two members, and copies of special values (NET-3)."""
+
+    calm = True
+
+    def stimulus(self) -> Iterator[Round]:
+        config, rows, columns = self.config, 16, 16 * self.words
+        kinds = ((Collective.ALLREDUCE_SUM, corners.addends, 0x8000_0000),) * 3
+        kinds += ((Collective.ALLREDUCE_MAX, corners.rivals, 0xFF80_0000),)
+        for op, partner, neutral in kinds * self.repeats:
+            matrices = np.full((config.slices, rows, columns), neutral, np.uint32)
+            first = corners.floats(self.random, (rows, columns))
+            for row, pair in enumerate(zip(first, partner(self.random, first), strict=True)):
+                ranks = self.random.sample(range(config.slices), min(2, config.slices))
+                matrices[ranks, row] = pair[: len(ranks)]
+            header = Header(Scope.CHIP, op, rows, columns, 0).to_flit()
+            yield Round([[[header, *pack(config, matrix)]] for matrix in matrices])
+        specials = np.array([F32_SPECIALS], np.uint32)
+        payload = pack(config, np.vstack((specials, specials | corners.SIGN)))
+        for op, k in ((Collective.ALLGATHER, specials.size), (Collective.BROADCAST, 0)):
+            header = Header(Scope.GROUP, op, 2, specials.size, k).to_flit()
+            senders = (
+                op == Collective.ALLGATHER or not index % config.slices_per_group
+                for index in range(config.slices)
+            )
+            yield Round([[[header, *payload * sends]] for sends in senders])
+
+
+@pyuvm.test()
+class Edges(NetworkTest):
+    """Rows that end in each way among flits, and a broadcast from each slice (NET-2, NET-7)."""
+
+    def stimulus(self) -> Iterator[Round]:
+        cases = product(COLLECTIVES[:4], edges(self.random, self.words))
+        yield self.together([self.header(op, Scope.GROUP, n=n) for op, n in cases])
+        yield self.together(
+            [Header(Scope.CHIP, Collective.BROADCAST, 1, 2, root) for root in range(self.config.slices)]
+        )
+
+
+@pyuvm.test()
 class Groups(NetworkTest):
     """Groups run different collectives of their own, even while another waits at the root (NET-6)."""
 
@@ -233,6 +290,39 @@ class Mismatches(NetworkTest):
 
 
 @pyuvm.test()
+class HeaderBits(NetworkTest):
+    """Headers that differ in any one bit of a field mismatch, in a group and at the root (NET-4)."""
+
+    calm = True
+
+    def stimulus(self) -> Iterator[Round]:
+        slices, size = self.config.slices, self.config.slices_per_group
+        empty = partial(Header, m=0, n=0, k=0)
+        pairs = [(empty(Scope.CHIP, Collective.ALLREDUCE_SUM).to_flit(), bit) for bit in (0, 1, 2, 5)]
+        pairs.append((empty(Scope.SYSTEM, Collective.ALLREDUCE_SUM).to_flit(), 6))
+        for bit in range(16, 64):
+            sizes = self.random.choices(range(1 << 16), k=3)
+            pairs.append((Header(Scope.CHIP, Collective.ALLGATHER, *sizes).to_flit(), bit))
+        for (usual, bit), count in product(pairs, sorted({1, size} - {slices})):
+            odd = self.random.randrange(slices // count)
+            yield Round([[[usual ^ (index // count == odd) << bit]] for index in range(slices)])
+
+
+@pyuvm.test()
+class Resets(NetworkTest):
+    """A reset in the midst of collectives leaves nothing behind (PORT-1)."""
+
+    async def main(self) -> None:
+        def draw(count: int) -> list[Round]:
+            ops = self.random.choices(COLLECTIVES, k=count)
+            return [self.together([self.header(op, self.random.choice(list(Scope))) for op in ops])]
+
+        for _ in range(6 * self.repeats):
+            await self.interrupt(draw(4), self.random.randint(2, 80))
+            await self.play(draw(2), drain=False)
+
+
+@pyuvm.test()
 class Rates(NetworkTest):
     """With no stalls, a payload moves at a flit a cycle (NET-10)."""
 
@@ -246,3 +336,23 @@ class Rates(NetworkTest):
             played = self.together([self.header(op, scope, rows, self.words)])
             # Handing over from one rank's payload to the next may cost a few cycles.
             yield replace(played, cycle_limit=(rows + 4) * payloads + latency)
+
+
+@pyuvm.test()
+class Large(NetworkTest):
+    """Thousands of rows, a row of over 32,768, and the start of a payload with each high bit of a size."""
+
+    calm = True
+
+    def stimulus(self) -> Iterator[Round]:
+        slices = self.config.slices
+        for size in HUGE_SIZES:
+            for m, n in ((size, 1), (1, size)):
+                root = self.random.randrange(slices)
+                header = Header(Scope.CHIP, Collective.BROADCAST, m, n, root).to_flit()
+                start = [self.random.getrandbits(32) for _ in range(4)]
+                yield Round(
+                    [[[header, *start * (index == root)]] for index in range(slices)], unfinished=True
+                )
+        for m, n in ((4200, 1), (1, 0x8000 + 70)) if slices <= 8 else ((1100, 1), (1, 1100)):
+            yield self.together([self.header(Collective.BROADCAST, Scope.CHIP, m, n)])

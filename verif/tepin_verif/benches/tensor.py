@@ -12,15 +12,22 @@ from tepin_refmodel.command import Command
 from tepin_spec.isa import Format, TensorOp, Unit
 
 from .kit import base
-from .kit.unit import GatedTest, UnitDriver, UnitMonitor, UnitRig, UnitScoreboard, Work
-from .stimulus import values
-from .stimulus.operations import BF16_MODE, Mode, around, mx_modes, tensor_forms, tensor_op
-from .stimulus.placement import Arena, Job, elements, filled, with_bus_error
+from .kit.memory import SparseMemory
+from .kit.scenarios import HUGE_SIZES, GatedTest, UnitTest
+from .kit.unit import UnitDriver, UnitMonitor, UnitRig, UnitScoreboard, Work
+from .stimulus import corners, values
+from .stimulus.operations import BF16_MODE, Mode, around, edges, mx_modes, tensor_forms, tensor_op
+from .stimulus.placement import Arena, Job, elements, filled
 from .stimulus.tiles import BITS, TileOp, blocks
 from .stimulus.values import Flavour
 
 _E4M3_MODE, _MIXED_MODE, _E2M1_MODE = (Format.E4M3,) * 2, (Format.E4M3, Format.E2M1), (Format.E2M1,) * 2
 _RATES = {BF16_MODE: 4, _E4M3_MODE: 16, _MIXED_MODE: 32, _E2M1_MODE: 64}
+# Sums that rounding carries up to a power of two: 1 - 2^-26, and 12 × 448 × 6 + 256 × 2 - 2^-9 × 0.5.
+_CARRIES = (
+    (BF16_MODE, [0x3F80, 0xB280], [0x3F80, 0x3F80]),
+    (_MIXED_MODE, [0x7E] * 12 + [0x78, 0x81], [7] * 12 + [4, 1]),
+)
 
 
 class TensorScoreboard(UnitScoreboard):
@@ -28,11 +35,11 @@ class TensorScoreboard(UnitScoreboard):
         tensor.execute(self.rig.reference, Command.from_fields(Unit.TENSOR, work.command))
 
 
-class TensorTest(base.BenchTest):
+class TensorTest(UnitTest):
     parts = base.Parts(UnitRig, UnitDriver, UnitMonitor, TensorScoreboard)
 
     def op(self, op: TensorOp, mode: Mode, m: int, n: int, k: int) -> TileOp:
-        return tensor_op(Arena.anywhere(self.random, self.config), op, mode, m, n, k)
+        return self.placed(lambda placer: tensor_op(placer, op, mode, m, n, k))
 
     def depth(self, mode: Mode, lines: float) -> int:
         """A K of up to so many lines of B, often next to the end of a group, a block or a line."""
@@ -43,6 +50,15 @@ class TensorTest(base.BenchTest):
         m, n = self.random.randint(1, 5), around(self.random, self.config.tensor_lanes, 12)
         return filled(self.random, self.op(op, mode, m, n, self.depth(mode, 1.5)), flavour)
 
+    def any_job(self) -> Job:
+        return self.small(*self.random.choice(tensor_forms(self.config)), Flavour.ORDINARY)
+
+    def least(self, m: int = 1, n: int = 1, k: int | None = None) -> Job:
+        """A job that takes a few cycles, unless a size is given."""
+        form = self.random.choice(tensor_forms(self.config))
+        k = self.random.randint(0, 4) if k is None else k
+        return filled(self.random, self.op(*form, m, n, k), Flavour.ORDINARY)
+
 
 @pyuvm.test()
 class Forms(TensorTest):
@@ -51,6 +67,33 @@ class Forms(TensorTest):
     def stimulus(self) -> Iterator[Job]:
         for (op, mode), size in product(tensor_forms(self.config), ((1, 1, 1), (2, 3, 64), (3, 5, 0))):
             yield filled(self.random, self.op(op, mode, *size), Flavour.ORDINARY)
+
+
+@pyuvm.test()
+class Corners(TensorTest):
+    """Addends that tie, cancel, overflow and underflow, and a D that is hard to add to (TU-3 to TU-5)."""
+
+    calm = True
+
+    def stimulus(self) -> Iterator[Job]:
+        modes = [BF16_MODE, BF16_MODE, *mx_modes(self.config), _E2M1_MODE]
+        for turn in range(180):
+            mode, m, n = modes[turn % len(modes)], 16, 16
+            k = 4 if mode == BF16_MODE else 64 if mode == _E2M1_MODE else 32
+            given = corners.tensor_operands(self.random, mode, m, n, k)
+            job = filled(
+                self.random, tensor_op(self.dense(), TensorOp.MM_NT, mode, m, n, k), Flavour.WIDE, given
+            )
+            if self.random.random() < 0.3:
+                given["d"] = corners.addends(self.random, self._result(job))
+                job = filled(self.random, replace(job.op, op=TensorOp.MMA_NT), Flavour.WIDE, given)
+            yield job
+
+    def _result(self, job: Job) -> values.Bits:
+        memory, command = SparseMemory(), Command.from_fields(Unit.TENSOR, job.op.command(self.random))
+        memory.load(job.image)
+        tensor.execute(memory, command)
+        return command.d.read_fp32(memory, command.m, command.n)
 
 
 @pyuvm.test()
@@ -74,6 +117,25 @@ class Ragged(TensorTest):
             )
             for size in sizes:
                 yield filled(random, self.op(op, mode, *size), Flavour.ORDINARY)
+
+
+@pyuvm.test()
+class Edges(TensorTest):
+    """Each way for M and N to end among tiles, and for K to end among groups, in every form (TU-3, TU-7)."""
+
+    def stimulus(self) -> Iterator[Job]:
+        random, config = self.random, self.config
+        for turn, (m, n) in enumerate(
+            product(edges(self.random, config.tile_rows), edges(self.random, config.tile_columns))
+        ):
+            op = list(TensorOp)[turn % len(TensorOp)]
+            mode = random.choice([mode for each, mode in tensor_forms(config) if each == op])
+            yield filled(random, self.op(op, mode, m, n, random.randint(1, 4)), Flavour.ORDINARY)
+        for op, mode in tensor_forms(config):
+            for k in edges(self.random, tensor.GROUP_SIZES[mode]):
+                yield filled(
+                    random, self.op(op, mode, random.randint(1, 2), random.randint(1, 5), k), Flavour.ORDINARY
+                )
 
 
 @pyuvm.test()
@@ -126,6 +188,9 @@ class KnownValues(TensorTest):
             a = np.array([[ones[mode[0]], 0], [0, ones[mode[0]]]] * 2, np.uint32)
             given = {"a": a, "b": np.array([[1, 7]] * 4, np.uint32), "a_scales": scales, "b_scales": scales}
             yield filled(self.random, tensor_op(arena, TensorOp.MM_NT, mode, 4, 4, 2), Flavour.COARSE, given)
+        for mode, row, column in _CARRIES:
+            given = {"a": np.array([row], np.uint32), "b": np.array([column], np.uint32)}
+            yield filled(self.random, self.op(TensorOp.MM_NT, mode, 1, 1, len(row)), Flavour.COARSE, given)
 
 
 @pyuvm.test()
@@ -143,9 +208,34 @@ class BusErrors(TensorTest):
     """A failing line is reported for its own command, and for no other (PORT-7)."""
 
     def stimulus(self) -> Iterator[Job]:
-        for form in tensor_forms(self.config) * 4:
-            job = self.small(*form, Flavour.ORDINARY)
-            yield with_bus_error(self.random, job) if self.random.random() < 0.6 else job
+        yield from self.failing(
+            (self.small(*form, Flavour.ORDINARY) for form in tensor_forms(self.config) * 4), 0.6
+        )
+        rows, columns = self.config.tile_rows, self.config.tile_columns
+        yield from self.failing((self.least(*size) for size in ((rows + 1, 1), (1, columns + 1)) * 6), 0.7)
+
+
+@pyuvm.test()
+class FullQueues(TensorTest):
+    """The L1 falls silent, while many short commands or one long one fill every queue (PORT-4, PORT-7)."""
+
+    async def main(self) -> None:
+        for writes, depth in product((False, True), (1, 1024)):
+            await self.congest(
+                self.failing((self.least() for _ in range(40)), 0.2), writes=writes, cycles=300, depth=depth
+            )
+        await self.congest([self.least(300, 1, 0)], writes=True, cycles=1200)
+        await self.congest([self.least(1, 2, 3000)], writes=False, cycles=400)
+        for form in self.random.sample(tensor_forms(self.config), 3):
+            await self.starve(self.small(*form, Flavour.ORDINARY))
+
+
+@pyuvm.test()
+class Resets(TensorTest):
+    """A reset in the midst of work leaves nothing behind (PORT-1)."""
+
+    async def main(self) -> None:
+        await self.resets(self.any_job, 24)
 
 
 @pyuvm.test()
@@ -154,9 +244,8 @@ class Gating(GatedTest, TensorTest):
 
     def jobs(self) -> Iterator[Job]:
         forms = tensor_forms(self.config) * 4
-        for op, mode in self.random.sample(forms, len(forms)):
-            job = self.small(op, mode, Flavour.ORDINARY)
-            yield with_bus_error(self.random, job) if self.random.random() < 0.1 else job
+        jobs = (self.small(*form, Flavour.ORDINARY) for form in self.random.sample(forms, len(forms)))
+        return self.failing(jobs, 0.1)
 
 
 @pyuvm.test()
@@ -172,3 +261,19 @@ class Rates(TensorTest):
             placed = tensor_op(Arena(self.random, 0, aligned=True), op, mode, m, n, steps * _RATES[mode])
             ideal = m * n * steps // config.tensor_lanes
             yield replace(filled(self.random, placed, Flavour.ORDINARY), cycle_limit=int(ideal / 0.9))
+
+
+@pyuvm.test()
+class Large(TensorTest):
+    """Each of M, N and K in the thousands, and the start of a command with each high bit of a size."""
+
+    calm = True
+
+    async def main(self) -> None:
+        def op(mode: Mode, *size: int) -> TileOp:
+            return tensor_op(self.dense(), TensorOp.MM_NT, mode, *size)
+
+        sizes = (each for size in HUGE_SIZES for each in ((size, 1, 0), (1, size, 0), (1, 1, size)))
+        await self.begin((op(_E2M1_MODE, *size) for size in sizes), self.any_job())
+        for size in ((1100, 1, 1), (1, 4200, 1), (1, 1, 0xFFFF)):
+            await self.play([filled(self.random, op(_E2M1_MODE, *size), Flavour.COARSE)])

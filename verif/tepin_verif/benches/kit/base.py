@@ -22,7 +22,7 @@ from tepin_spec.ports import channels
 from .. import coverage
 from ..coverage.collector import Collector
 from ..settings import Settings
-from .wires import Wires
+from .wires import Hang, Wires
 
 # cocotbext-axi still uses calls that cocotb 2 deprecates.
 warnings.filterwarnings("ignore", category=DeprecationWarning, module="cocotbext|cocotb_bus")
@@ -105,6 +105,21 @@ class Driver(_Shared, pyuvm.uvm_driver):
 
     async def drain(self) -> None:
         """Waits for whatever is still in flight after the last transaction."""
+
+    async def until(
+        self, condition: Callable[[], object], limit: int, what: Callable[[], str], *, silence: int
+    ) -> None:
+        """Waits as `Wires.until` does, but gives up as soon as no channel has moved for `silence` cycles."""
+        wires = self.context.wires
+        start = wires.cycle
+        await wires.until(
+            lambda: condition() or wires.cycle > max(start, wires.last_transfer) + silence, limit, what
+        )
+        if wires.cycle > max(start, wires.last_transfer) + silence and not condition():
+            raise Hang(
+                f"waited {wires.cycle - start} cycles for {what()}; "
+                f"this is cycle {wires.cycle}, and the last transfer was in cycle {wires.last_transfer}"
+            )
 
 
 class Monitor(_Shared, pyuvm.uvm_monitor):

@@ -78,6 +78,8 @@ class CacheRig:
         self.memory = SparseMemory(noise=context.random.getrandbits(32))
         self.reference = SparseMemory(noise=self.memory.noise)
         self.hbm = Hbm(wires, config, self.memory)
+        for port in self.hbm.ports:
+            wires.monitor(f"{port.name}_r")
         names = (name for name, channel in wires.channels.items() if name.endswith("_req") and channel.fields)
         self.clients = {name[: -len("_req")]: Client(context, name[: -len("_req")]) for name in names}
         self.prefetch = wires.source("prefetch")
@@ -88,6 +90,17 @@ class CacheRig:
         self.lines = config.l1_kib * 1024 // LINE_BYTES
         self.named: set[int] = set()
         """The lines of the requests and prefetches since the last flush."""
+        wires.reset_hooks.append(self._reset)
+
+    def _reset(self) -> None:
+        for client in self.clients.values():
+            client.requests.clear()
+            client.taken = 0
+        self.flush.transfers = self.flushed.transfers = 0
+        # The dirty lines are lost, so both memories start again.
+        self.memory.pages.clear()
+        self.reference.pages.clear()
+        self.named.clear()
 
     def unanswered(self) -> list[Request]:
         return [request for client in self.clients.values() for request in client.requests]
@@ -144,7 +157,7 @@ class CacheDriver(base.Driver):
             oldest = [str(client.requests[0]) for client in self.rig.clients.values() if client.taken]
             return f"{what}. Unanswered: {'; '.join(oldest) or 'nothing'}"
 
-        await self.context.wires.until(condition, 20_000 + 50 * self.rig.lines, describe)
+        await self.until(condition, 20_000 + 50 * self.rig.lines, describe, silence=2000 + self.rig.lines)
 
 
 class CacheMonitor(base.Monitor):
@@ -184,15 +197,33 @@ class CacheScoreboard(base.Scoreboard):
 
     def build_phase(self) -> None:
         super().build_phase()
+        self._forget()
+        self.context.wires.reset_hooks.append(self._forget)
+        self.context.wires.hooks.append(self._check_writeback_error)
+        for port in self.rig.hbm.ports:
+            port.writes.listeners.append(self._check_dirty)
+            if not self.context.config.prefetch:
+                port.reads.listeners.append(self._check_named)
+
+    def _forget(self) -> None:
         self._in_flight: list[Request] = []
         self._spoiled: set[int] = set()
         """Lines that a failed write touched. Their contents are undefined (TRAP-3)."""
         self._written: set[int] = set()
         """The bytes of the writes since the last flush, which the L1 may know without HBM (MEM-11)."""
-        self._write_back_fails = False
-        if not self.context.config.prefetch:
-            for port in self.rig.hbm.ports:
-                port.reads.listeners.append(self._check_named)
+        self._write_back_fails = self._error_rose = False
+
+    def _check_writeback_error(self) -> None:
+        if self.rig.writeback.get("error"):
+            self._error_rose = True
+            if not self._write_back_fails:
+                self.fail("writeback_error is high, and no write can have failed (PORT-11)")
+        elif self._error_rose:
+            self.fail("writeback_error fell before a reset (PORT-11)")
+
+    def _check_dirty(self, fields: Fields) -> None:
+        if self._written.isdisjoint(range(fields["addr"], fields["addr"] + LINE_BYTES)):
+            self.fail(f"the line at {fields['addr']:#x} went back to HBM, and nobody wrote it (MEM-5, MEM-6)")
 
     def _check_named(self, fields: Fields) -> None:
         if fields["addr"] // LINE_BYTES not in self.rig.named:

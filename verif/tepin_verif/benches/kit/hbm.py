@@ -24,7 +24,8 @@ class Hbm:
     """Answers with random latency, and so out of order between IDs, and checks every rule of MEM-9.
 
     Data moves at the last moment, with the response. Reads of `bad_reads` and writes of `bad_writes`, both
-    sets of line numbers, end in an error. While `hold` is set, no read is answered.
+    sets of line numbers, end in an error. While `hold` is set, no read is answered, and each
+    write takes `write_delay` more cycles.
     """
 
     def __init__(self, wires: Wires, config: ChipConfig, memory: SparseMemory, prefix: str = "hbm") -> None:
@@ -32,6 +33,7 @@ class Hbm:
         self.bad_reads: set[int] = set()
         self.bad_writes: set[int] = set()
         self.hold = False
+        self.write_delay = self.write_backs = 0
         self.fetches: Counter[int] = Counter()
         """How often each line has been asked for."""
         self.open_reads = 0
@@ -45,9 +47,17 @@ class Hbm:
         wires.reset_hooks.append(self._reset)
 
     def schedule(self, respond: Callable[[], None], *, read: bool, not_before: int) -> int:
-        due = max(not_before, self.wires.cycle + self.wires.random.randint(*self._latency))
+        due = max(
+            not_before,
+            self.wires.cycle + self.wires.random.randint(*self._latency) + (0 if read else self.write_delay),
+        )
         heapq.heappush(self._due, (due, next(self._order), read, respond))
         return due
+
+    def jam(self, channel: str, cycles: int) -> None:
+        """For so many cycles, no port takes anything on `ar`, `aw` or `w`."""
+        for port in self.ports:
+            port.jammed[getattr(port, channel)] = self.wires.cycle + cycles
 
     def _reset(self) -> None:
         self._due.clear()
@@ -84,11 +94,12 @@ class _Port:
         self.b = attach(axi.AxiBSource, axi.AxiBBus)
         self._channels = (self.ar, self.r, self.aw, self.w, self.b)
         self._stalling: list[tuple[Any, float]] = []
+        self.jammed: dict[Any, int] = {}
         self._last_due: dict[tuple[bool, int], int] = {}
         self._acknowledging: deque[int] = deque()
         self._misread = int(wires.corrupt == f"{name}_wdata")
         self.reads = wires.monitor(f"{name}_ar", partial(self._check_address, "read"))
-        wires.monitor(f"{name}_aw", partial(self._check_address, "write"))
+        self.writes = wires.monitor(f"{name}_aw", partial(self._check_address, "write"))
         wires.monitor(f"{name}_w")
         wires.monitor(f"{name}_b", lambda _: hbm.open_writes.remove(self._acknowledging.popleft()))
 
@@ -110,6 +121,10 @@ class _Port:
         if wires.cycle % 3 == 0:
             for channel, odds in self._stalling:
                 channel.pause = wires.random.random() < odds
+        for channel, end in list(self.jammed.items()):
+            channel.pause = wires.cycle < end
+            if not channel.pause:
+                del self.jammed[channel]
         if not self.ar.empty():
             request = self.ar.recv_nowait()
             self._respond_later(True, int(request.arid), partial(self._read, request))
@@ -169,6 +184,7 @@ class _Port:
             )
         if verb == "write":
             hbm.open_writes.add(line)
+            hbm.write_backs += 1
         else:
             hbm.fetches[line] += 1
             hbm.open_reads += 1

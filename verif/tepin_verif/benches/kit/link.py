@@ -27,6 +27,8 @@ class Exchange:
     down: list[int]
     offset: int = 0
     exact: bool = True
+    delivered: bool = False
+    """Whether its last flit has been taken."""
 
 
 def message(
@@ -58,8 +60,6 @@ class Link:
         self.up, self.down = wires.sink("up", self._received), wires.source("down", self._delivered)
         self.script: deque[Exchange] = deque()
         self.listeners: list[Callable[[Flit], None]] = []
-        self.finished = 0
-        """How many exchanges have had their last flit taken."""
         self._restart()
         wires.reset_hooks += (self.script.clear, self._restart)
 
@@ -92,7 +92,7 @@ class Link:
         current = self.script[0]
         self._throttle(current)
         if self._downs == len(current.down):
-            self.finished += 1
+            current.delivered = True
             if current.down[0] != collective.MISMATCH:
                 self.script.popleft()
                 self._restart()

@@ -92,6 +92,7 @@ class Access:
     error: bool
     offered: int
     """The cycle in which the client first offered it."""
+    stream: bool = False
     answered: bool = False
 
     @property
@@ -122,9 +123,21 @@ class L1Model:
     def idle(self) -> bool:
         return not any(port.pending for port in self.ports)
 
+    @property
+    def owes(self) -> bool:
+        """Whether some request is on offer or unanswered."""
+        return any(port.pending or port.request.waiting for port in self.ports)
+
+    def hold(self, *, writes: bool, cycles: int, depth: int = 1024) -> None:
+        """For so many cycles, each write port or each read port takes `depth` requests and answers none."""
+        for port in self.ports:
+            if port.write == writes:
+                port.silent_until, port.depth = self.wires.cycle + cycles, depth
+                port.request.open = len(port.pending) < depth
+
     def _tick(self) -> None:
         if self.wires.cycle % 400 == 1 and not self.wires.calm:
-            for port in self.ports:
+            for port in (port for port in self.ports if port.silent_until < self.wires.cycle):
                 port.depth = self.wires.random.choice((1, 4, 16, 16, 256, 256))
                 port.latency = self.wires.random.choice((0, 0, 3, 3, 10, 40) if port.depth > 4 else (0, 3))
                 port.request.open = len(port.pending) < port.depth
@@ -139,10 +152,12 @@ class _Port:
         self.width = (self.request if self.write else self.response).widths["data"] // 8
         self.pending: deque[Access] = deque()
         self.depth, self.latency = 256, 0
+        self.silent_until = 0
         l1.wires.reset_hooks.append(self._reset)
 
     def _reset(self) -> None:
         self.pending.clear()
+        self.silent_until = 0
         self.request.open = True
 
     def _take(self, fields: Fields) -> None:
@@ -157,12 +172,14 @@ class _Port:
             data = fields["data"].to_bytes(self.width, "little")[:size]
         else:
             data = l1.wires.random.randbytes(self.width) if error else l1.memory.read(address, size)
-        access = Access(self.name, self.write, address, size, data, error, self.request.offered)
+        stream = bool(fields.get("stream"))
+        access = Access(self.name, self.write, address, size, data, error, self.request.offered, stream)
         self.pending.append(access)
         self.request.open = len(self.pending) < self.depth
         for listener in l1.listeners:
             listener(access)
         delay = l1.wires.random.randint(0, self.latency) if self.latency else 0
+        delay = max(delay, self.silent_until - l1.wires.cycle)
         self.response.send({"data": int.from_bytes(data, "little"), "error": error}, delay)
 
     def _answered(self, _: Fields) -> None:

@@ -1,7 +1,6 @@
 """The bench around a unit that takes commands and works through L1 ports (PORT-7, PORT-12)."""
 
 from collections import deque
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from tepin_spec.machine import Cause
@@ -11,9 +10,12 @@ from . import base
 from .memory import Access, L1Model, SparseMemory, first_difference
 from .wires import Fields, ProtocolError
 
-_COMMANDS_AHEAD = 3
+_COMMANDS_AHEAD = (0, 1, 2, 3, 12, 12)
+_MOST_AHEAD = 64
+_STARVED_CYCLES = 32
+_SILENCE = 4000
 _GATE_CYCLES = 32
-_QUIET_CYCLES = _GATE_CYCLES + 2
+QUIET_CYCLES = _GATE_CYCLES + 2
 
 
 @dataclass
@@ -26,6 +28,8 @@ class Work:
     accesses: list[Access] = field(default_factory=list)
     cause: int = 0
     cycles: int = 0
+    starved: int = 0
+    """The cycles with `unit_starved` high while it was the oldest command."""
 
 
 class UnitRig:
@@ -38,7 +42,10 @@ class UnitRig:
         self.done = wires.monitor("done")
         self.unit, self.gate = wires.level("unit"), wires.level("gate")
         self.work: deque[Work] = deque()
-        wires.reset_hooks.append(self.work.clear)
+        self.eager = False
+        """Whether the driver sends commands as fast as the unit takes them."""
+        # Work that a reset cuts short leaves the two memories unlike.
+        wires.reset_hooks += (self.work.clear, self.memory.pages.clear, self.reference.pages.clear)
 
 
 class UnitDriver(base.Driver):
@@ -54,7 +61,8 @@ class UnitDriver(base.Driver):
             or not loaded.isdisjoint(work.job.op.reads | work.job.op.writes)
             for work in rig.work
         )
-        await self.wait_for(0 if clashes or wires.calm else wires.random.randint(0, _COMMANDS_AHEAD))
+        ahead = _MOST_AHEAD if rig.eager else 0 if wires.calm else wires.random.choice(_COMMANDS_AHEAD)
+        await self.wait_for(0 if clashes else ahead)
         if rig.l1.bad_lines or job.bad_lines:
             await self._share_bad_lines(job)
         rig.memory.load(job.image)
@@ -64,7 +72,7 @@ class UnitDriver(base.Driver):
 
     async def drain(self) -> None:
         await self.wait_for(0)
-        await self.context.wires.wait(_QUIET_CYCLES)
+        await self.context.wires.wait(QUIET_CYCLES)
 
     async def _share_bad_lines(self, job: Job) -> None:
         """A line fails for one job only: any other job that touches it runs at another time."""
@@ -78,8 +86,8 @@ class UnitDriver(base.Driver):
         """Waits until at most so many jobs are unfinished."""
         work = self.rig.work
         limit = sum(map(_patience, work))
-        await self.context.wires.until(
-            lambda: len(work) <= left, limit, lambda: f"the end of {work[0].job.op}"
+        await self.until(
+            lambda: len(work) <= left, limit, lambda: f"the end of {work[0].job.op}", silence=_SILENCE
         )
 
 
@@ -95,13 +103,15 @@ class UnitMonitor(base.Monitor):
     rig: UnitRig
     _mismatched = False
     """After a mismatch, reads may outlast their command (PORT-7)."""
-    _done_at: int | None = None
+    _done_at = 0
+    _owed_at = 0
+    """The last cycle in which a request to the L1 was on offer or unanswered."""
 
     def connect_phase(self) -> None:
         self.rig.cmd.listeners.append(self._taken)
         self.rig.l1.listeners.append(self._accessed)
         self.rig.done.listeners.append(self._done)
-        self.context.wires.hooks.append(self._check_gate)
+        self.context.wires.hooks += (self._check_gate, self._check_starved)
         self.context.wires.reset_hooks.append(self._check_gate_in_reset)
 
     def _check_gate(self) -> None:
@@ -111,11 +121,27 @@ class UnitMonitor(base.Monitor):
         if not rig.gate.get("enable"):
             if busy:
                 self._refuse("gate_enable is low while the unit has a command (PORT-12)")
-        elif not (busy or self._mismatched or self._done_at is None) and cycle > self._done_at + _GATE_CYCLES:
-            self._refuse(f"gate_enable is still high {cycle - self._done_at} cycles after done (PORT-12)")
+        elif not (busy or self._mismatched) and cycle > self._done_at + _GATE_CYCLES:
+            self._refuse(
+                f"gate_enable is still high {cycle - self._done_at} cycles after done or reset (PORT-12)"
+            )
+
+    def _check_starved(self) -> None:
+        """PORT-7."""
+        rig, cycle = self.rig, self.context.wires.cycle
+        if rig.l1.owes:
+            self._owed_at = cycle
+        if self._mismatched or not rig.unit.get("starved"):
+            return
+        if rig.work and rig.work[0].taken is not None:
+            rig.work[0].starved += 1
+            if cycle > max(self._owed_at, rig.work[0].taken) + _STARVED_CYCLES:
+                self._refuse("unit_starved is high while the unit asks the L1 for nothing (PORT-7)")
+        elif cycle != self._done_at:
+            self._refuse("unit_starved is high while the unit has no command (PORT-7)")
 
     def _check_gate_in_reset(self) -> None:
-        self._done_at = None
+        self._mismatched, self._done_at = False, self.context.wires.cycle
         if not self.rig.gate.get("enable"):
             self._refuse("gate_enable is low during reset (PORT-12)")
 
@@ -133,6 +159,9 @@ class UnitMonitor(base.Monitor):
         if not owners and not (self._mismatched and not access.write):
             commands = "; ".join(str(work.job.op) for work in taken) or "no command"
             self._refuse(f"the {access} is outside the regions (TILE-4) of {commands}")
+        flags = {flag for work in owners for flag in work.job.op.stream_flags(access.address)}
+        if flags and not access.write and access.stream not in flags:
+            self._refuse(f"the {access} has stream = {access.stream:d}, unlike its slot (PORT-4)")
         # Commands may share a source. An access to one is then nobody's in particular.
         if len(owners) == 1:
             owners[0].accesses.append(access)
@@ -176,30 +205,8 @@ class UnitScoreboard(base.Scoreboard):
                 self.fail(f"{op}: {difference}")
         if (limit := work.job.cycle_limit) is not None and work.cycles > limit:
             self.fail(f"{op} took {work.cycles} cycles, and its stated rate allows {limit}")
+        if limit is not None and work.starved > limit // 4:
+            self.fail(
+                f"{op} ran at its stated rate, yet unit_starved was high for {work.starved} cycles (PORT-7)"
+            )
         self.compared += 1
-
-    def check_phase(self) -> None:
-        self.expect("unit_starved with no command (PORT-7)", self.rig.unit.get("starved"), 0)
-
-
-class GatedTest(base.BenchTest):
-    """Runs `jobs` on a clock that stops whenever `gate_enable` is low, with pauses between them (PORT-12)."""
-
-    rig: UnitRig
-
-    def jobs(self) -> Iterable[Job]:
-        raise NotImplementedError
-
-    def build_phase(self) -> None:
-        super().build_phase()
-        self.context.wires.clock_enable = self.rig.gate.pins["enable"]
-
-    async def main(self) -> None:
-        wires = self.context.wires
-        for job in self.jobs():
-            await self.play([job], drain=False)
-            if self.random.random() < 0.7:
-                await self.env.driver.wait_for(0)
-                await wires.wait(self.random.randrange(_QUIET_CYCLES + 10))
-        await self.env.driver.drain()
-        self.env.scoreboard.expect("whether the clock ever stopped (PORT-12)", wires.stopped_cycles > 0, True)

@@ -39,6 +39,11 @@ def around(random: Random, step: int, limit: int) -> int:
     return max(1, min(limit, random.choice((1, near, near, *random.choices(range(1, limit + 1), k=3)))))
 
 
+def edges(random: Random, step: int) -> tuple[int, ...]:
+    """Sizes that end in each way among steps: 1, part of one, one, a ragged end, and two."""
+    return 1, random.randrange(2, max(3, step)), step, step + random.randrange(1, step), 2 * step
+
+
 def tensor_op(placer: Placer, op: TensorOp, mode: Mode, m: int, n: int, k: int) -> TileOp:
     formats = dict(zip("dab", (Format.F32, *mode), strict=True))
     slots = {

@@ -37,10 +37,13 @@ class Placer(Protocol):
 
 
 class Arena:
-    """Gives each operand lines of its own, with any alignment and stride, or all on line boundaries."""
+    """Gives each operand lines of its own, with any alignment and stride, or all on line boundaries.
 
-    def __init__(self, random: Random, start: int, *, aligned: bool = False) -> None:
-        self.random, self.next, self.aligned = random, start, aligned
+    If it is `dense`, each operand starts a line and its rows follow one another.
+    """
+
+    def __init__(self, random: Random, start: int, *, aligned: bool = False, dense: bool = False) -> None:
+        self.random, self.next, self.aligned, self.dense = random, start, aligned, dense
 
     @classmethod
     def anywhere(cls, random: Random, config: ChipConfig, *, aligned: bool = False) -> "Arena":
@@ -54,7 +57,9 @@ class Arena:
     def place(self, kind: Format | None, rows: int, size: int, *, source: bool) -> tuple[int, int]:
         random, step = self.random, alignment(kind)
         address, stride = self.next, _whole_lines(size)
-        if not self.aligned and random.random() < 0.75:
+        if self.dense:
+            stride = size
+        elif not self.aligned and random.random() < 0.75:
             address += random.randrange(0, LINE_BYTES, step)
             stride = size + random.choice((0, 0, step, random.randrange(0, 100, step)))
             if source and random.random() < 0.1:
@@ -63,6 +68,27 @@ class Arena:
                 stride = random.randrange(0, 1 << 32, step)
         self.next = _whole_lines(address + max(rows - 1, 0) * stride + size)
         return address, stride
+
+
+class Scatter:
+    """Puts each operand anywhere in the HBM, with a stride of any size. Two may overlap by chance."""
+
+    def __init__(self, random: Random, config: ChipConfig) -> None:
+        self.random, self._bytes = random, config.hbm_bytes
+
+    def place(self, kind: Format | None, rows: int, size: int, *, source: bool) -> tuple[int, int]:
+        random, step = self.random, alignment(kind)
+        widest = (self._bytes - size) // (rows - 1) if rows > 1 else (1 << 32) - 1
+        gap = random.randint(0, widest - size) >> random.choice((0, 0, random.randrange(32)))
+        stride = size + gap - gap % step
+        if source and random.random() < 0.15:
+            stride = random.choice((0, random.randrange(0, size + 1, step)))
+        last = self._bytes - max(rows - 1, 0) * stride - size
+        # Just under a multiple of a power of two, a carry runs through many bits.
+        anywhere, power = random.randint(0, last), 1 << random.randint(6, 31)
+        carry = max(0, anywhere - anywhere % power - random.randint(0, size))
+        address = random.choices((anywhere, carry, min(last, self._bytes - 1)), (10, 10, 1))[0]
+        return address - address % step, stride
 
 
 class Pool:

@@ -103,7 +103,7 @@ class TileOp:
 
     @cached_property
     def writes(self) -> frozenset[int]:
-        return frozenset().union(*self.destination)
+        return self._slot_bytes.get("d", frozenset())
 
     @cached_property
     def reads(self) -> frozenset[int]:
@@ -113,6 +113,17 @@ class TileOp:
     @cached_property
     def lines(self) -> frozenset[int]:
         return frozenset(byte // LINE_BYTES for byte in self.reads | self.writes)
+
+    @cached_property
+    def _slot_bytes(self) -> dict[str, frozenset[int]]:
+        return {slot: frozenset().union(*self.regions(slot)) for slot in self.slots}
+
+    def stream_flags(self, address: int) -> set[bool]:
+        """The `stream` flag, as its command carries it, of each slot that holds a byte (PORT-4)."""
+        carried = self.unit != Unit.COLLECTIVE
+        return {
+            carried and self.slots[slot].stream for slot, held in self._slot_bytes.items() if address in held
+        }
 
     def conflicts_with(self, other: "TileOp") -> bool:
         """Whether the two carry a hazard (TILE-8)."""
@@ -155,7 +166,7 @@ class TileOp:
         return " ".join(words)
 
     def _bytes(self, slots: str) -> frozenset[int]:
-        return frozenset().union(*(region for slot in slots for region in self.regions(slot)))
+        return frozenset().union(*(self._slot_bytes[slot] for slot in slots))
 
     def _in_place(self, slot: str) -> bool:
         source, d = self.slots[slot], self.slots["d"]

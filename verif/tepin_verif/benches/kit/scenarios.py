@@ -1,0 +1,102 @@
+"""What the tests of every unit share: where operands lie, resets, a silent L1 and a stopped clock."""
+
+from collections.abc import Callable, Iterable, Iterator
+
+from ..stimulus.placement import Arena, Job, Placer, Scatter, with_bus_error
+from ..stimulus.tiles import TileOp
+from . import base
+from .unit import QUIET_CYCLES, UnitRig
+
+HUGE_SIZES = (*((1 << bit) + 1 for bit in range(8, 16)), 0xFFFF)
+"""A unit that loses any high bit of such a size ends almost at once."""
+
+_STARVED_AFTER = 32
+
+
+class UnitTest(base.BenchTest):
+    rig: UnitRig
+
+    def placed(self, build: Callable[[Placer], TileOp]) -> TileOp:
+        """An instruction whose operands lie side by side, or far apart with any stride."""
+        if self.random.random() < 0.4:
+            return build(Arena.anywhere(self.random, self.config))
+        return self.scattered(build)
+
+    def scattered(self, build: Callable[[Placer], TileOp]) -> TileOp:
+        while not (op := build(Scatter(self.random, self.config))).is_defined():
+            pass
+        return op
+
+    def dense(self) -> Arena:
+        return Arena(self.random, 0, dense=True)
+
+    def failing(self, jobs: Iterable[Job], odds: float) -> Iterator[Job]:
+        """The jobs, some with a line that fails."""
+        for job in jobs:
+            fails = job.op.writes and self.random.random() < odds
+            yield with_bus_error(self.random, job) if fails else job
+
+    async def resets(self, draw: Callable[[], Job], count: int) -> None:
+        """Resets the unit at random times, while it reads, writes or is held up, and gives it fresh work."""
+        for _ in range(count):
+            if self.random.random() < 0.4:
+                self.rig.l1.hold(writes=self.random.random() < 0.7, cycles=1000)
+            jobs = [draw() for _ in range(5)]
+            await self.interrupt(
+                self.failing(jobs, 0.3), self.random.randint(2, self.random.choice((20, 150)))
+            )
+            if self.random.random() < 0.2:
+                await self.context.wires.wait(QUIET_CYCLES)
+            await self.play([draw()], drain=False)
+            await self.env.driver.wait_for(0)
+
+    async def begin(self, ops: Iterable[TileOp], fresh: Job) -> None:
+        """Starts each instruction, and resets the unit long before its end."""
+        for op in ops:
+            await self.interrupt([Job(op)], 80)
+        await self.play([fresh])
+
+    async def congest(self, jobs: Iterable[Job], *, writes: bool, cycles: int, depth: int = 1024) -> None:
+        """Sends the jobs as fast as the unit takes them, while the L1 answers no read, or no write."""
+        self.rig.l1.hold(writes=writes, cycles=cycles, depth=depth)
+        self.rig.eager = True
+        await self.play(jobs)
+        self.rig.eager = False
+
+    async def starve(self, job: Job) -> None:
+        """With none of a command's reads answered, `unit_starved` must be high (PORT-7)."""
+        rig, wires = self.rig, self.context.wires
+        rig.l1.hold(writes=False, cycles=10_000)
+        await self.play([job], drain=False)
+        await wires.until(lambda: not rig.l1.idle, 2000, "the first read")
+        await wires.wait(_STARVED_AFTER)
+        await wires.until(
+            lambda: rig.unit.get("starved"), 200, "unit_starved, with no read answered (PORT-7)"
+        )
+        for _ in range(8):
+            await wires.wait(1)
+            self.env.scoreboard.expect(
+                "unit_starved with no read answered (PORT-7)", rig.unit.get("starved"), 1
+            )
+        await wires.reset()
+
+
+class GatedTest(UnitTest):
+    """Runs `jobs` on a clock that stops whenever `gate_enable` is low, with pauses between them (PORT-12)."""
+
+    def jobs(self) -> Iterable[Job]:
+        raise NotImplementedError
+
+    def build_phase(self) -> None:
+        super().build_phase()
+        self.context.wires.clock_enable = self.rig.gate.pins["enable"]
+
+    async def main(self) -> None:
+        wires = self.context.wires
+        for job in self.jobs():
+            await self.play([job], drain=False)
+            if self.random.random() < 0.7:
+                await self.env.driver.wait_for(0)
+                await wires.wait(self.random.randrange(QUIET_CYCLES + 10))
+        await self.env.driver.drain()
+        self.env.scoreboard.expect("whether the clock ever stopped (PORT-12)", wires.stopped_cycles > 0, True)
