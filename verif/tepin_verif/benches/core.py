@@ -7,16 +7,45 @@ import pyuvm
 
 from .kit import base
 from .kit.control import ProgramDriver, ProgramTest
-from .kit.issue import CoreMonitor, CoreRig, CoreScoreboard
+from .kit.issue import CoreScoreboard
+from .kit.surroundings import CoreMonitor, CoreRig
 from .stimulus.assembly import Program
 from .stimulus.overlaps import overlap_program
 from .stimulus.programs import fresh_state_program, moving_headers
-from .stimulus.scalar import corner_program, scalar_program
+from .stimulus.scalar import corner_program, far_program, scalar_program
+from .stimulus.scatter import borderline_program, prefetch_program, vast_program
 from .stimulus.traps import TrapPrograms
 
 
 class CoreTest(ProgramTest):
     parts = base.Parts(CoreRig, ProgramDriver, CoreMonitor, CoreScoreboard)
+
+
+@pyuvm.test()
+class Mixed(CoreTest):
+    """A short program of each kind, which most faults do not survive."""
+
+    def stimulus(self) -> Iterator[Program]:
+        yield scalar_program(self.random, self.place(), 200)
+        yield vast_program(self.random, self.config, self.place(), 40)
+        yield self.tiles(self.place(), 24)
+        yield fresh_state_program(self.config)
+
+
+@pyuvm.test()
+class Vast(CoreTest):
+    """A full window of instructions of any size, whose operands meet at their ends (TILE-4, TILE-8)."""
+
+    def stimulus(self) -> Iterator[Program]:
+        yield from (vast_program(self.random, self.config, self.place(), 100) for _ in range(6))
+
+
+@pyuvm.test()
+class Borderline(CoreTest):
+    """Tile instructions of any size that are one change away from legal (TILE-5)."""
+
+    def stimulus(self) -> Iterator[Program]:
+        yield from (borderline_program(self.random, self.config, self.place()) for _ in range(160))
 
 
 @pyuvm.test()
@@ -30,10 +59,26 @@ class Scalar(CoreTest):
 
 @pyuvm.test()
 class Extremes(CoreTest):
-    """Every register operation and branch on extreme values (ISA-1)."""
+    """Every operation and branch on extreme values (ISA-1)."""
 
     def stimulus(self) -> Iterator[Program]:
         yield corner_program(self.random, self.place())
+
+
+@pyuvm.test()
+class FarJumps(CoreTest):
+    """Jumps and branches of every length, and lines of code one address bit apart (ISA-7, PORT-9)."""
+
+    def stimulus(self) -> Iterator[Program]:
+        yield from (far_program(self.random, self.config) for _ in range(2))
+
+
+@pyuvm.test()
+class Prefetches(CoreTest):
+    """Bursts of prefetches of every shape (TILE-7, PORT-10)."""
+
+    def stimulus(self) -> Iterator[Program]:
+        yield prefetch_program(self.random, self.config, self.place())
 
 
 @pyuvm.test()
@@ -62,7 +107,8 @@ class OwnTraps(CoreTest):
     def stimulus(self) -> Iterator[Program]:
         traps = TrapPrograms(self.random, self.config, self.place())
         yield from traps.in_the_core()
-        yield from traps.near_misses(40)
+        yield from traps.near_misses(150)
+        yield from traps.unknown_csrs()
 
 
 @pyuvm.test()
@@ -80,6 +126,13 @@ class Stop(CoreTest):
     """`control_stop` at any moment stops the core within four cycles (TRAP-3, PORT-8)."""
 
     def stimulus(self) -> Iterator[Program]:
-        for _ in range(5):
-            for program in (self.tiles(self.place(), 8), scalar_program(self.random, self.place(), 40)):
-                yield replace(program, stop_after=self.random.randint(1, 400))
+        yield from self.stopped_programs(3)
+        yield replace(prefetch_program(self.random, self.config, self.place()), stop_after=200)
+
+
+@pyuvm.test()
+class Reset(CoreTest):
+    """A reset in each activity leaves nothing behind (PORT-1)."""
+
+    async def main(self) -> None:
+        await self.reset_in_each_activity()

@@ -1,14 +1,13 @@
 """The slice's bench: whole programs between an HBM and a link (MEM-2 to MEM-9, PORT-8, PORT-11)."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 
 import pyuvm
 
 from tepin_spec.machine import State
 
 from .kit import base
-from .kit.control import ControlRig, Ending, EndingScoreboard, ProgramDriver, ProgramTest, StatusMonitor
+from .kit.control import ControlRig, Ending, ProgramDriver, ProgramTest, StatusMonitor, StatusScoreboard
 from .kit.hbm import Hbm
 from .kit.link import Flit, Link
 from .stimulus.assembly import Program
@@ -18,7 +17,8 @@ from .stimulus.programs import (
     fresh_state_program,
     large_program,
 )
-from .stimulus.scalar import scalar_program
+from .stimulus.scalar import far_program, scalar_program
+from .stimulus.scatter import scattered_program
 from .stimulus.traps import TrapPrograms
 
 
@@ -42,7 +42,7 @@ class SliceMonitor(StatusMonitor):
         self.rig.link.listeners.append(self.ap.write)
 
 
-class SliceScoreboard(EndingScoreboard):
+class SliceScoreboard(StatusScoreboard):
     rig: SliceRig
 
     def write(self, seen: Flit | Ending) -> None:
@@ -66,11 +66,12 @@ class SliceTest(ProgramTest):
 
 @pyuvm.test()
 class Scalar(SliceTest):
-    """Random RV32IM programs, one after another at one address (MEM-5)."""
+    """Random RV32IM programs, one after another at one address, and far jumps (MEM-5)."""
 
     def stimulus(self) -> Iterator[Program]:
         place = self.place()
         yield from (scalar_program(self.random, place, length) for length in (8, 400))
+        yield far_program(self.random, self.config)
 
 
 @pyuvm.test()
@@ -80,6 +81,14 @@ class Hazards(SliceTest):
     def stimulus(self) -> Iterator[Program]:
         place = self.place()
         yield from (self.tiles(place, 60), self.tiles(place, 60), fresh_state_program(self.config))
+
+
+@pyuvm.test()
+class Scattered(SliceTest):
+    """A full window of instructions whose operands lie all over the HBM (TILE-2, TILE-4)."""
+
+    def stimulus(self) -> Iterator[Program]:
+        yield from (scattered_program(self.random, self.config, self.place(), 32) for _ in range(2))
 
 
 @pyuvm.test()
@@ -107,6 +116,7 @@ class Traps(SliceTest):
         yield from (
             *traps.each_own_cause(),
             *traps.bus_errors(),
+            *traps.failing_lines(4),
             *traps.mismatches(),
             traps.harmless_errors(),
         )
@@ -117,6 +127,13 @@ class Stop(SliceTest):
     """`control_stop` at any moment stops the slice, and reset mends it (TRAP-3, PORT-8)."""
 
     def stimulus(self) -> Iterator[Program]:
-        for _ in range(3):
-            yield replace(self.tiles(self.place(), 16), stop_after=self.random.randint(1, 1000))
+        yield from self.stopped_programs(1)
         yield self.tiles(self.place(), 8)
+
+
+@pyuvm.test()
+class Reset(SliceTest):
+    """A reset in each activity leaves nothing behind (PORT-1)."""
+
+    async def main(self) -> None:
+        await self.reset_in_each_activity()

@@ -1,260 +1,258 @@
-"""The whole chip's bench: scenario programs on the Verilog and on `fsim` in rtl mode (HOST-1 to HOST-7)."""
+"""The whole chip's bench: the host port, through its register model (HOST-1 to HOST-7).
 
-from collections.abc import Sequence
+The scoreboard judges every access by the model, so most of these tests only make accesses.
+"""
+
+from collections.abc import Iterator
 from dataclasses import replace
-from itertools import cycle
 
 import pyuvm
-from cocotbext.axi import AxiResp
 
-from tepin_spec.host import CHIP_ID, Control, Register, SliceRegister, Status, slice_address
-from tepin_spec.isa import Collective, Scope
-from tepin_spec.machine import Cause, RunResult, State
+from tepin_spec.host import SLICE_BASE, SLICE_STRIDE, Control, Register, SliceRegister, Status, slice_address
+from tepin_spec.isa import Format, Scope, VectorOp
+from tepin_spec.machine import Activity, Cause, State
 
-from .kit.chip import ChipTest, Run
-from .stimulus.assembly import Assembly, Program, random_base
-from .stimulus.operations import collective_header
-from .stimulus.overlaps import overlap_program
-from .stimulus.programs import (
-    collective_program,
-    every_collective,
-    fresh_state_program,
-    moving_headers,
-    random_headers,
-    tile_program,
-)
-from .stimulus.scalar import scalar_program
-from .stimulus.traps import TrapPrograms
+from .kit.chip import ChipTest
+from .kit.host import Request
+from .kit.registers import WORD_BYTES, HostRegister
+from .stimulus.assembly import T0, WORD_MASK, Assembly, Program, random_base
+from .stimulus.programs import countdown
+from .stimulus.tiles import Operand, TileOp
 
-_CYCLE_LIMIT = 150_000
-_PLACE = 0x1000
+_ADDRESS_BITS = 16
+_MOST_SLICES = 4
 
 
-class TopTest(ChipTest):
-    async def scenario(self, programs: Sequence[Program], name: str = "") -> RunResult:
-        """Runs a program on each slice. The first gives the entry and the argument."""
-        for index, (program, hbm) in enumerate(zip(programs, self.rig.chip.hbms, strict=True)):
-            hbm.bad_reads, hbm.bad_writes = set(program.bad_reads), set(program.bad_writes)
-            for address, data in program.image:
-                self.rig.write(index, address, data)
-        bus_traps = [
-            (index, program.trap, pc)
-            for index, program in enumerate(programs)
-            if program.trap in (Cause.BUS_ERROR, Cause.WRITEBACK_ERROR)
-            for pc in (program.trap_pc, program.late_pc or program.trap_pc)
-        ]
-        first, extents = programs[0], [program.extent for program in programs]
-        return await self.run(
-            Run(name or first.name, first.entry, first.argument, extents, _CYCLE_LIMIT, bus_traps or None)
+class HostTest(ChipTest):
+    def registers(self) -> list[HostRegister]:
+        """The chip's, and those of its first, last and a few other slices."""
+        chosen = {0, self.slices[-1], *self.random.choices(self.slices, k=_MOST_SLICES)}
+        addresses = (
+            *Register,
+            *(slice_address(index, at) for index in sorted(chosen) for at in SliceRegister),
         )
+        return [self.rig.chip.registers[address] for address in addresses]
 
-    def check(self, what: str, seen: object, expected: object) -> None:
-        self.env.scoreboard.expect(what, seen, expected)
-        self.env.scoreboard.compared += 1
+    async def read_all(self) -> None:
+        for register in self.registers():
+            await register.read()
 
-    @property
-    def slices(self) -> range:
-        return range(self.config.slices)
+    def harmless(self, address: int, strobes: int) -> Request:
+        """A write of random data that does not start the chip."""
+        data = self.random.getrandbits(32)
+        starts = address // WORD_BYTES == Register.CONTROL // WORD_BYTES and strobes & 1
+        return Request(address, data & ~int(Control.START) if starts else data, strobes)
 
-
-@pyuvm.test()
-class Collectives(TopTest):
-    """Every collective in every scope, with different addresses on each slice (NET-1 to NET-3)."""
-
-    async def main(self) -> None:
-        headers = every_collective(self.random, self.config, 20 if self.config.slices <= 8 else 3)
-        await self.scenario([collective_program(self.random, _PLACE, headers) for _ in self.slices])
-
-
-@pyuvm.test()
-class TilePrograms(TopTest):
-    """Each slice runs its own random tile program, and each group its own collectives too (NET-6)."""
-
-    async def main(self) -> None:
-        random, config = self.random, self.config
-        programs: list[Program] = []
-        place, shared = random_base(random, config), random_headers(random, config, 4)
-        for _ in range(config.groups):
-            own = random_headers(random, config, random.randint(1, 3), Scope.GROUP)
-            headers = [*shared[:2], *own, *shared[2:]]
-            programs += (
-                tile_program(random, config, place, 30, headers) for _ in range(config.slices_per_group)
-            )
-        await self.scenario(programs)
+    async def after_a_run(self) -> None:
+        """Leaves something other than 0 in most registers."""
+        program = countdown(random_base(self.random, self.config), 20).finish("a countdown")
+        await self.scenario([program] * self.config.slices)
 
 
 @pyuvm.test()
-class Overlaps(TopTest):
-    """Programs dense in hazards, with each tensor unit fused off in turn and random masks (MEM-3, HOST-7)."""
+class ResetValues(HostTest):
+    """Every register has its reset value, also after a reset that follows a trap (HOST-1)."""
 
     async def main(self) -> None:
-        random, config, masks = self.random, self.config, self._masks()
-        # Each slice has fuses of its own, so one round tries a mask on each.
-        rounds = -(-len(masks) // config.slices)
-        length = max(8, 60 // (rounds * min(config.slices, 4)))
-        for first in range(0, len(masks), config.slices):
-            own = [masks[(first + index) % len(masks)] for index in self.slices]
-            for index, mask in enumerate(own):
-                await self.rig.chip.set(slice_address(index, SliceRegister.FUSE), mask)
-                self.check("FUSE (HOST-7)", await self.rig.chip.get_slice(index, SliceRegister.FUSE), mask)
-            fuses = f"with FUSE {', '.join(f'{mask:#x}' for mask in dict.fromkeys(own))}"
-            headers = moving_headers(random, config, length // 6)
-            programs = [overlap_program(random, config, length, headers) for _ in self.slices]
-            await self.scenario(programs, f"overlapping pairs {fuses}")
-            programs = [tile_program(random, config, _PLACE, length, headers) for _ in self.slices]
-            await self.scenario(programs, f"a random tile program {fuses}")
-
-    def _masks(self) -> list[int]:
-        units = self.config.built_tensor_units
-        every = (1 << units) - 1
-        singles = [1 << unit for unit in range(units)]
-        drawn = [every ^ self.random.choice(singles), *(self.random.randrange(every) for _ in range(2))]
-        return [mask for mask in dict.fromkeys((0, *singles, *drawn)) if mask != every]
-
-
-@pyuvm.test()
-class Restart(TopTest):
-    """A start sees the code and data that the host has written, and no old state (MEM-5, ISA-2)."""
-
-    async def main(self) -> None:
-        place = random_base(self.random, self.config)
-        for _ in range(2):
-            await self.scenario([scalar_program(self.random, place, 24) for _ in self.slices])
-        await self.scenario([tile_program(self.random, self.config, place, 4) for _ in self.slices])
-        await self.scenario([fresh_state_program(self.config)] * self.config.slices)
-
-
-@pyuvm.test()
-class Traps(TopTest):
-    """Each cause on one slice stops the chip, while the others work or wait (TRAP-1 to TRAP-4, HOST-4)."""
-
-    async def main(self) -> None:
-        random, config = self.random, self.config
-        traps = TrapPrograms(random, config, _PLACE)
-        *bus_errors, write_back = (
-            program for program in traps.bus_errors() if "allreduce" not in program.name
+        await self.read_all()
+        for register in self.registers():
+            await self.rig.chip.port.perform([self.harmless(register.get_address(), 0xF)])
+        code = countdown(random_base(self.random, self.config), 20)
+        code.emit("ebreak")
+        await self.scenario(
+            [replace(code.finish("a breakpoint"), trap=Cause.BREAKPOINT)] * self.config.slices
         )
-        for faulty in (*traps.each_own_cause(), *random.sample(bus_errors, 2), write_back):
-            programs = [tile_program(random, config, _PLACE, random.choice((0, 12))) for _ in self.slices]
-            programs[random.choice(self.slices)] = faulty
-            programs[0] = replace(programs[0], entry=faulty.entry)
-            result = await self.scenario(programs, faulty.name)
-            self.check(f"{faulty.name}: the causes", {trap.cause for trap in result.traps}, {faulty.trap})
-            await self.rig.chip.set(Register.CONTROL, Control.START)
-            self.check(
-                "STATUS after a start while trapped (HOST-2)",
-                await self.rig.chip.get(Register.STATUS),
-                Status.TRAP,
-            )
-            await self.rig.reset()
+        await self.read_all()
+        await self.rig.reset()
+        await self.read_all()
 
 
 @pyuvm.test()
-class Mismatches(TopTest):
-    """A slice that differs in size or scope, or halts instead of joining, traps the chip (NET-4, NET-5)."""
+class AccessRights(HostTest):
+    """A write to a read-only register is refused, and changes neither it nor any other (HOST-1)."""
 
     async def main(self) -> None:
-        random, config = self.random, self.config
-        usual = collective_header(random, config, Collective.ALLREDUCE_SUM, Scope.CHIP, 2, 9)
-        for odd in ([replace(usual, n=8)], [replace(usual, scope=Scope.SYSTEM)], []):
-            first = random.randrange(config.slices)
-            # With several groups, a whole group that differs is found only at the root.
-            whole_group = config.groups > 1 and not odd
-            size = config.slices_per_group if whole_group else 1
-            headers = [odd if index // size == first // size else [usual] for index in self.slices]
-            result = await self.scenario([collective_program(random, _PLACE, own) for own in headers])
-            causes = {Cause.COLLECTIVE_MISMATCH} if config.slices > 1 else set()
-            self.check("the causes", {trap.cause for trap in result.traps}, causes)
-            await self.rig.reset()
+        await self.after_a_run()
+        await self.read_all()
+        for register in self.registers():
+            if not register.writable:
+                status = await register.write(WORD_MASK)
+                self.check(f"a write to {register.get_name()}", status, pyuvm.uvm_status_e.UVM_NOT_OK)
+        await self.read_all()
 
 
 @pyuvm.test()
-class Registers(TopTest):
-    """Reset values, strobes, refused accesses, the fuses and the counters (HOST-1, HOST-2, HOST-7)."""
+class BitBash(HostTest):
+    """Each bit of each writable register is set and cleared alone (HOST-1, HOST-7)."""
 
     async def main(self) -> None:
-        host = self.rig.chip.host
-        writer, reader = host.write_if, host.read_if
-        for channel in (
-            writer.aw_channel,
-            writer.w_channel,
-            writer.b_channel,
-            reader.ar_channel,
-            reader.r_channel,
-        ):
-            channel.set_pause_generator(cycle([self.random.random() < 0.4 for _ in range(37)] + [False]))
-        await self._after_reset()
-        await self._strobes()
-        await self._around_a_run()
+        for register in self.registers():
+            if register.writable:
+                for bit in range(register.kind is Register.CONTROL, 32):
+                    for _ in range(2 if register.named_bits >> bit & 1 else 1):
+                        await register.write(register.get_mirrored_value() ^ 1 << bit)
+                        await register.read()
+        await self.read_all()
 
-    async def _after_reset(self) -> None:
-        chip, config = self.rig.chip, self.config
-        units, last = config.built_tensor_units, config.slices - 1
-        values: dict[int, int] = dict.fromkeys(Register, 0)
-        values[Register.ID] = CHIP_ID
-        values[Register.SHAPE] = config.groups | config.slices_per_group << 8 | units << 16
-        writable: set[int] = {Register.CONTROL, Register.ENTRY, Register.ARGUMENT}
-        for index in {0, last}:
-            values |= {slice_address(index, register): 0 for register in SliceRegister}
-            values[slice_address(index, SliceRegister.FUSE)] = (1 << units) - (1 << config.tensor_units)
-            writable.add(slice_address(index, SliceRegister.FUSE))
-        gaps = (
-            0x2C,
-            0x110,
-            0xFFC,
-            0x102C,
-            0x103C,
-            slice_address(last + 1, SliceRegister.FUSE),
-            0x9010,
-            0xFFFC,
-        )
-        for address in (*gaps, *sorted(values.keys() - writable)):
-            _, response = await chip.access(address, b"\xff" * 4)
-            self.check(f"the response to a write at {address:#x} (HOST-1)", response, AxiResp.SLVERR)
-        for address in gaps:
-            self.check(f"a read at {address:#x} (HOST-1)", await chip.access(address), (0, AxiResp.SLVERR))
-        for address, value in values.items():
-            self.check(f"the register at {address:#x} after reset (HOST-1)", await chip.get(address), value)
 
-    async def _strobes(self) -> None:
-        chip = self.rig.chip
-        for register in (Register.ENTRY, Register.ARGUMENT):
-            content = bytearray(4)
-            for offset, size in ((0, 4), (0, 1), (1, 2), (3, 1)):
-                content[offset : offset + size] = data = self.random.randbytes(size)
-                await chip.access(register + offset, data)
-                expected = int.from_bytes(content[offset:], "little")
-                self.check(
-                    f"{register.name} from byte {offset} (HOST-1)",
-                    await chip.get(register + offset),
-                    expected,
-                )
-                self.check(register.name, await chip.get(register), int.from_bytes(content, "little"))
-        await chip.access(Register.CONTROL + 1, b"\xff" * 3)
-        await chip.set(Register.CONTROL, 0xFFFF_FFFE)
-        self.check("STATUS when START was not written (HOST-2)", await chip.get(Register.STATUS), 0)
+@pyuvm.test()
+class Strobes(HostTest):
+    """Every pattern of strobes, at any of a register's four addresses (HOST-1, HOST-2)."""
 
-    async def _around_a_run(self) -> None:
-        chip, last = self.rig.chip, self.config.slices - 1
-        fuse, every = slice_address(last, SliceRegister.FUSE), (1 << self.config.built_tensor_units) - 1
-        await chip.set(fuse, 0xFFFF_FFFE)
-        await chip.set(fuse, every)
-        self.check("FUSE after a write of every bit (HOST-7)", await chip.get(fuse), every - 1)
-        code = Assembly(_PLACE)
+    async def main(self) -> None:
+        port = self.rig.chip.port
+        for register in self.registers():
+            if register.writable:
+                for strobes in self.random.sample(range(16), 16):
+                    write, read = (
+                        register.get_address() + self.random.randrange(WORD_BYTES) for _ in range(2)
+                    )
+                    await port.perform([self.harmless(write, strobes)])
+                    await port.perform([Request(read)])
+        await port.perform([Request(Register.CONTROL, WORD_MASK, 0b1110)])
+        await self.read_all()
+
+
+@pyuvm.test()
+class Unmapped(HostTest):
+    """The gaps in the map, and each address that is one bit away from a writable register (HOST-1)."""
+
+    async def main(self) -> None:
+        chip, end = self.rig.chip, slice_address(self.config.slices, SliceRegister.STATE)
+        await self.after_a_run()
+        await self.read_all()
+        homes = [register.get_address() for register in self.registers() if register.writable]
+        addresses = {
+            *(home ^ 1 << bit for home in homes for bit in range(2, _ADDRESS_BITS)),
+            *range(0, SLICE_STRIDE, WORD_BYTES),
+            *range(end - SLICE_STRIDE, end + SLICE_STRIDE, WORD_BYTES),
+            SLICE_BASE - WORD_BYTES,
+            (1 << _ADDRESS_BITS) - 1,
+        }
+        gaps = sorted(address for address in addresses if chip.registers.at(address) is None)
+        await chip.port.perform([Request(address, self.random.getrandbits(32) | 1) for address in gaps])
+        await chip.port.perform([Request(address, 0) for address in gaps])
+        await chip.port.perform([Request(address) for address in gaps])
+        await self.read_all()
+
+
+@pyuvm.test()
+class Channels(HostTest):
+    """Reads and writes at once, with AW and W in either order, stalls and resets (HOST-1, PORT-2)."""
+
+    async def main(self) -> None:
+        port, random = self.rig.chip.port, self.random
+        await self.after_a_run()
+        for burst in range(40):
+            await port.perform(list(self._burst()), stalls=burst > 1)
+            if burst % 10 == 9:
+                port.post(list(self._burst()))
+                await self.context.wires.wait(random.randint(2, 6))
+                await self.rig.reset()
+        await self.read_all()
+
+    def _burst(self) -> Iterator[Request]:
+        random, registers = self.random, self.registers()
+        writable = [register for register in registers if register.writable]
+        for _ in range(random.randint(4, 12)):
+            mapped = random.choice(random.choice((registers, writable, writable))).get_address()
+            address = mapped if random.random() < 0.85 else random.getrandbits(_ADDRESS_BITS)
+            yield random.choice((Request(address), self.harmless(address, random.choice((15, 15, 3, 12)))))
+
+
+@pyuvm.test()
+class WhileBusy(HostTest):
+    """In a run a start does nothing, the fuses hold, and ENTRY and ARGUMENT are free (HOST-2, HOST-7)."""
+
+    async def main(self) -> None:
+        chip, place = self.rig.chip, random_base(self.random, self.config)
+        code = Assembly(place)
         code.emit("addi", rd=10, rs1=10, imm=-1)
         code.emit("bne", rs1=10, imm=-4)
-        program = code.finish("a countdown")
-        for turns in (150, 3):
-            await self.scenario([replace(program, argument=turns)] * self.config.slices)
-            self.check("RETIRED", await chip.get_slice(last, SliceRegister.RETIRED), 2 * turns + 1)
-            self.check("PC once halted", await chip.get_slice(last, SliceRegister.PC), code.pc - 4)
-        await chip.start(_PLACE, 300)
-        self.check("STATUS after a start (HOST-2)", await chip.get(Register.STATUS), Status.BUSY)
-        self.check("STATE (HOST-5)", await chip.get_slice(last, SliceRegister.STATE), State.RUNNING)
-        await chip.set(fuse, 0)
-        await chip.start(_PLACE, 1)
-        await chip.finish(_CYCLE_LIMIT)
-        self.check("FUSE after a write while busy (HOST-7)", await chip.get(fuse), every - 1)
+        self.rig.load([code.finish("a countdown from the argument")] * self.config.slices)
+        for turns in (100, 3):
+            for hbm in chip.hbms:
+                hbm.hold = True
+            await chip.start(place, turns)
+            self.check("STATUS after a start (HOST-2)", await chip.get(Register.STATUS), Status.BUSY)
+            for kind, value in (
+                (SliceRegister.STATE, State.RUNNING),
+                (SliceRegister.PC, place),
+                (SliceRegister.RETIRED, 0),
+            ):
+                self.check(f"{kind.name} before the first fetch", set(await chip.get_slices(kind)), {value})
+            for index in self.slices:
+                fuse = chip.registers[slice_address(index, SliceRegister.FUSE)]
+                await fuse.write(fuse.get_mirrored_value() ^ 1)
+            await chip.start(self.random.getrandbits(32), 1)
+            await self.read_all()
+            for hbm in chip.hbms:
+                hbm.hold = False
+            await chip.finish()
+            retired = set(await chip.get_slices(SliceRegister.RETIRED))
+            self.check("RETIRED after a start while busy (HOST-2)", retired, {2 * turns + 1})
+
+
+@pyuvm.test()
+class Counters(HostTest):
+    """While a slice stays in an activity, that counter alone counts, once a cycle (HOST-6)."""
+
+    _WATCHED_CYCLES = 60
+
+    async def main(self) -> None:
+        chip, wires = self.rig.chip, self.context.wires
+        for activity, program, pc in self._programs():
+            index = self.random.choice(self.slices)
+            self.rig.load([program] * self.config.slices)
+            # The others never fetch, so that a barrier waits. This one has all its code before the hold.
+            for other, hbm in enumerate(chip.hbms):
+                hbm.hold = other != index or activity == Activity.FRONT_END
+            await chip.start(program.entry)
+            while activity != Activity.FRONT_END and not await chip.get_slice(index, SliceRegister.RETIRED):
+                self._in_time()
+            chip.hbms[index].hold = True
+            await wires.wait(900 if activity != Activity.FRONT_END else 1)
+            await self._watch(index, activity, pc)
+            await self.rig.reset()
+
+    def _in_time(self) -> None:
+        if self.context.wires.cycle > 100_000:
+            self.env.scoreboard.fail("RETIRED stays 0 (HOST-1)")
+
+    async def _watch(self, index: int, activity: Activity, pc: int) -> None:
+        chip, wires = self.rig.chip, self.context.wires
+        shown = [await chip.get_slice(index, at) for at in (SliceRegister.ACTIVITY, SliceRegister.PC)]
+        self.check(f"ACTIVITY and PC in {activity.name} (HOST-6)", shown, [activity, pc])
+        before = await chip.activities(index)
+        counter = [Request(slice_address(index, SliceRegister[f"{activity.name}_CYCLES"]))]
+        (first,) = await chip.port.perform(counter, stalls=False)
+        await wires.wait(self._WATCHED_CYCLES)
+        (second,) = await chip.port.perform(counter, stalls=False)
+        possible = range(second.offered - (first.answered or 0), (second.answered or 0) - first.offered + 1)
+        if second.value - first.value not in possible:
+            self.env.scoreboard.fail(
+                f"{activity.name}_CYCLES grew by {second.value - first.value}, not {possible} (HOST-6)"
+            )
+        after = await chip.activities(index)
         self.check(
-            "RETIRED after a start while busy (HOST-2)", await chip.get_slice(0, SliceRegister.RETIRED), 601
+            "the counters that changed (HOST-6)", {at for at in after if after[at] != before[at]}, {activity}
         )
+
+    def _programs(self) -> Iterator[tuple[Activity, Program, int]]:
+        """Each fits in a line, and after a countdown stays at the PC given."""
+        place = 0x1000
+        yield Activity.FRONT_END, countdown(place, 1).finish("a fetch"), place
+        for activity, source in (
+            (Activity.COMPUTE, Operand(format=Format.IMM)),
+            (Activity.MEMORY, Operand(0x4000)),
+        ):
+            code = countdown(place, 60)
+            pc = code.tile(TileOp(VectorOp.VREDMAX, 0x400, 0x4000, 0, {"d": Operand(0x8000, 4), "a": source}))
+            yield activity, code.finish("a long reduction"), pc
+        code = countdown(place, 60)
+        code.emit("lw", rs1=code.li(T0, 0x4000))
+        yield Activity.MEMORY, code.finish("a load"), code.pc - 8
+        if self.config.slices > 1:
+            code = countdown(place, 60)
+            code.emit("barrier", scope=Scope.CHIP)
+            yield Activity.COLLECTIVE, code.finish("a barrier"), code.pc - 8

@@ -13,7 +13,7 @@ from tepin_spec.program import Program, Row
 from ..backends import open_backend
 from ..host import Host, model_of
 from .kit.chip import ChipTest, Run
-from .settings import MISSED_THE_GATE
+from .settings import MissedGate
 
 _PRECISION = "mxfp8"
 _STEPS = (range(3), range(3, 4))
@@ -63,5 +63,5 @@ class Llama(ChipTest):
             reference = golden.golden_logits(folder, tokens).logits
             verdict = golden.gate(reference, golden.twin_logits(folder, tokens, _PRECISION), logits, tokens)
         if not verdict.passed:
-            self.env.scoreboard.fail(f"{MISSED_THE_GATE} is {verdict.chip.kl:.3g}, above {verdict.bound:.3g}")
+            raise MissedGate(f"KL to the golden is {verdict.chip.kl:.3g}, above {verdict.bound:.3g}")
         return program, tokens, logits

@@ -1,35 +1,35 @@
 """The whole chip as its host sees it, and the scoreboard that compares it with `fsim` in rtl mode."""
 
-import logging
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
-import cocotb
-from cocotbext.axi import AxiLiteBus, AxiLiteMaster, AxiResp
-
 from tepin_fsim import Simulator
+from tepin_spec.config import ChipConfig
 from tepin_spec.host import Control, Register, SliceRegister, Status, slice_address
 from tepin_spec.machine import Activity, Cause, RunResult, State, Trap
 
+from ..stimulus.assembly import Program
 from . import base
+from .control import BUSY_ACTIVITIES
 from .hbm import Hbm
+from .host import HostAgent, HostPort
 from .memory import SparseMemory, first_difference, touched_pages
-from .wires import Hang, ProtocolError
+from .mirror import SETTLE_CYCLES, HostMirror
+from .prediction import Executed, TracedCore
+from .registers import HostRegisters
+from .shrink import run_or_shrink
+from .wires import Hang
 
-_ACTIVITY_COUNTERS: dict[Activity, SliceRegister] = {
-    activity: SliceRegister[f"{activity.name}_CYCLES"] for activity in Activity if activity != Activity.IDLE
-}
-_STOP_CYCLES = 10
+ACTIVITY_COUNTERS = {activity: SliceRegister[f"{activity.name}_CYCLES"] for activity in BUSY_ACTIVITIES}
 # The slices run for all of the time that BUSY is set, but for a few cycles at each end.
-_COUNTER_SLACK = 50
+_COUNTER_SLACK = 16
+_PROGRAM_CYCLES = 150_000
+_QUIET_CYCLES = 6000
 
 
 class RtlChip:
-    """A `tepin_spec.machine.Machine` on the Verilog, except that `run` must be awaited.
-
-    `write` and `read` reach HBM by the back door, and take no simulated time (MEM-1).
-    """
+    """The chip's HBM, which a host reaches in no simulated time (MEM-1), and its registers."""
 
     def __init__(self, context: base.Context) -> None:
         self.config, self.wires = config, wires = context.config, context.wires
@@ -37,71 +37,59 @@ class RtlChip:
             Hbm(wires, config, SparseMemory(), f"slice{index}_hbm") for index in range(config.slices)
         ]
         self.pins = wires.level("chip")
-        logging.getLogger(f"cocotb.{wires.dut._name}.host").setLevel(logging.WARNING)
-        self.host = AxiLiteMaster(AxiLiteBus.from_prefix(wires.dut, "host"), wires.clock, wires.dut.rst)
-        wires.monitor("host_b")
-        wires.monitor("host_r")
+        self.port, self.registers = HostPort(wires), HostRegisters(config)
 
-    def write(self, slice_index: int, address: int, data: bytes | memoryview) -> None:
-        self.hbms[slice_index].memory.write(address, data)
+    async def get(self, address: int) -> int:
+        _, value = await self.registers[address].read()
+        return value
 
-    def read(self, slice_index: int, address: int, size: int) -> bytes:
-        return self.hbms[slice_index].memory.read(address, size)
+    async def get_slice(self, index: int, register: SliceRegister) -> int:
+        return await self.get(slice_address(index, register))
 
-    async def run(self, entry: int, argument: int = 0, *, cycle_limit: int = 1_000_000) -> RunResult:
-        await self.start(entry, argument)
-        return await self.finish(cycle_limit)
+    async def get_slices(self, register: SliceRegister) -> list[int]:
+        return [await self.get_slice(index, register) for index in range(self.config.slices)]
+
+    async def set(self, address: int, value: int) -> None:
+        await self.registers[address].write(int(value))
 
     async def start(self, entry: int, argument: int = 0) -> None:
         await self.set(Register.ENTRY, entry)
         await self.set(Register.ARGUMENT, argument)
         await self.set(Register.CONTROL, Control.START)
 
-    async def finish(self, cycle_limit: int) -> RunResult:
-        """Waits for `chip_done` or `chip_trap`, and reads the result from the host registers."""
-        try:
-            await self.wires.until(
-                lambda: any(self.pins.read().values()), cycle_limit, "chip_done or chip_trap"
-            )
-        except Hang as hang:
+    async def finish(self, cycle_limit: int = _PROGRAM_CYCLES, quiet: int = _QUIET_CYCLES) -> RunResult:
+        """Waits for `chip_done` or `chip_trap`, and reads the result.
+
+        `quiet` cycles with no transfer are a hang.
+        """
+        wires = self.wires
+
+        def ended() -> bool:
+            return any(self.pins.read().values())
+
+        deadline = wires.cycle + cycle_limit
+        await wires.until(
+            lambda: ended() or wires.cycle >= min(deadline, wires.last_transfer + quiet), cycle_limit + 1, ""
+        )
+        if not ended():
+            last, now = wires.last_transfer, wires.cycle
+            places = [await self._describe(index) for index in range(self.config.slices)]
             raise Hang(
-                f"{hang}. {'; '.join([await self._describe(index) for index in range(self.config.slices)])}"
-            ) from None
-        await self.wires.wait(_STOP_CYCLES)
+                f"no chip_done or chip_trap by cycle {now}; the last transfer was in {last}. "
+                + "; ".join(places)
+            )
+        await wires.wait(SETTLE_CYCLES)
         traps, activity = [], []
         for index in range(self.config.slices):
             if await self.get_slice(index, SliceRegister.STATE) == State.TRAPPED:
                 cause = Cause(await self.get_slice(index, SliceRegister.CAUSE))
                 traps.append(Trap(index, cause, await self.get_slice(index, SliceRegister.PC)))
-            activity.append(
-                {kind: await self.get_slice(index, at) for kind, at in _ACTIVITY_COUNTERS.items()}
-            )
+            activity.append(await self.activities(index))
         cycles = await self.get(Register.CYCLES_LOW) | await self.get(Register.CYCLES_HIGH) << 32
         return RunResult(cycles, tuple(traps), tuple(activity))
 
-    async def access(self, address: int, data: bytes | None = None) -> tuple[int, AxiResp]:
-        """Reads a word, or writes `data`. It gives the value read, and the response."""
-        if data is None:
-            task = cocotb.start_soon(self.host.read(address, 4 - address % 4))
-        else:
-            task = cocotb.start_soon(self.host.write(address, data))
-        await self.wires.until(task.done, 1000, f"the host port's response for {address:#x}")
-        response = task.result()
-        return int.from_bytes(response.data, "little") if data is None else 0, response.resp
-
-    async def get(self, address: int) -> int:
-        return self._okay(address, *await self.access(address))
-
-    async def get_slice(self, index: int, register: SliceRegister) -> int:
-        return await self.get(slice_address(index, register))
-
-    async def set(self, address: int, value: int) -> None:
-        self._okay(address, *await self.access(address, value.to_bytes(4, "little")))
-
-    def _okay(self, address: int, value: int, response: AxiResp) -> int:
-        if response != AxiResp.OKAY:
-            raise ProtocolError(f"the register at {address:#x} answered {response.name} (HOST-1)")
-        return value
+    async def activities(self, index: int) -> dict[Activity, int]:
+        return {activity: await self.get_slice(index, at) for activity, at in ACTIVITY_COUNTERS.items()}
 
     async def _describe(self, index: int) -> str:
         pc, activity = [await self.get_slice(index, at) for at in (SliceRegister.PC, SliceRegister.ACTIVITY)]
@@ -113,28 +101,45 @@ class Run:
     """Starts the chip and `fsim`, and compares how they end.
 
     Besides every page that the chip touched, `extents[s]` gives runs of (address, size) to compare on slice
-    `s`. `fsim` models no bus errors, so a run that meets one states the `traps` that may be reported.
+    `s`. `programs`, if there are any, are loaded first, one on each slice.
     """
 
     name: str
     entry: int
     argument: int = 0
     extents: Sequence[Sequence[tuple[int, int]]] = ()
-    cycle_limit: int = 1_000_000
-    traps: Sequence[tuple[int, Cause, int | None]] | None = None
+    programs: Sequence[Program] = ()
+
+    @property
+    def bus_traps(self) -> list[tuple[int, Cause, int | None]]:
+        """`fsim` models no bus errors, so a program that meets one states the traps that may be reported."""
+        return [
+            (index, program.trap, pc)
+            for index, program in enumerate(self.programs)
+            if program.trap is Cause.BUS_ERROR or program.trap is Cause.WRITEBACK_ERROR
+            for pc in (program.trap_pc, program.late_pc or program.trap_pc)
+        ]
+
+    def trace(self, config: ChipConfig, index: int) -> list[Executed]:
+        """What a slice executes. No program of the benches branches on a tile instruction's result."""
+        memory = SparseMemory()
+        memory.load(self.programs[index].image)
+        core = TracedCore(config, memory, memory, index)
+        for _ in core.run_alone(self.entry, self.argument):
+            pass
+        return core.trace
 
 
 @dataclass(frozen=True)
 class Outcome:
-    """A finished run, with the registers that `RunResult` leaves out."""
+    """A finished run, with the registers that `RunResult` leaves out, and `traces` if it halted."""
 
     run: Run
     result: RunResult
     status: int
-    pins: dict[str, int]
-    states: list[int]
     first_trap: tuple[int, ...]
-    elapsed: int
+    slices: dict[SliceRegister, list[int]]
+    traces: list[list[Executed]]
 
 
 class ChipRig:
@@ -148,19 +153,25 @@ class ChipRig:
         self.last: RunResult | None = None
 
     def write(self, slice_index: int, address: int, data: bytes | memoryview) -> None:
-        self.chip.write(slice_index, address, data)
+        self.chip.hbms[slice_index].memory.write(address, data)
         self.fsim.write(slice_index, address, data)
 
     def read(self, slice_index: int, address: int, size: int) -> bytes:
         """From the chip's HBM."""
-        return self.chip.read(slice_index, address, size)
+        return self.chip.hbms[slice_index].memory.read(address, size)
+
+    def load(self, programs: Sequence[Program]) -> None:
+        for index, (program, hbm) in enumerate(zip(programs, self.chip.hbms, strict=True)):
+            hbm.bad_reads, hbm.bad_writes = set(program.bad_reads), set(program.bad_writes)
+            for address, data in program.image:
+                self.write(index, address, data)
 
     async def reset(self) -> None:
         """A chip fresh from reset, with zeroed HBM."""
         await self.chip.wires.reset()
         for hbm in self.chip.hbms:
             hbm.memory.pages.clear()
-            hbm.bad_reads, hbm.bad_writes = set(), set()
+            hbm.bad_reads, hbm.bad_writes, hbm.hold = set(), set(), False
         self.fsim.close()
         self.fsim = Simulator(self.config, mode="rtl", threads=1)
 
@@ -169,15 +180,30 @@ class ChipDriver(base.Driver):
     rig: ChipRig
 
     async def drive(self, transaction: Run) -> None:
-        run, chip, wires = transaction, self.rig.chip, self.context.wires
-        began = wires.cycle
-        result = self.rig.last = await chip.run(run.entry, run.argument, cycle_limit=run.cycle_limit)
-        states = [await chip.get_slice(index, SliceRegister.STATE) for index in range(chip.config.slices)]
+        chip = self.rig.chip
+        addresses = (slice_address(index, SliceRegister.FUSE) for index in range(chip.config.slices))
+        fuses = {address: chip.registers[address].get_mirrored_value() for address in addresses}
+
+        async def reset() -> None:
+            await self.rig.reset()
+            for address, mask in fuses.items():
+                await chip.set(address, mask)
+
+        await run_or_shrink(self.context, transaction.programs, partial(self._attempt, transaction), reset)
+
+    async def _attempt(self, run: Run, programs: Sequence[Program]) -> None:
+        run, rig, chip = replace(run, programs=programs), self.rig, self.rig.chip
+        if programs:
+            rig.load(programs)
+        await chip.start(run.entry, run.argument)
+        result = rig.last = await (chip.finish() if programs else chip.finish(1_000_000, 100_000))
         first = [await chip.get(at) for at in (Register.TRAP_SLICE, Register.TRAP_CAUSE, Register.TRAP_PC)]
         status = await chip.get(Register.STATUS)
-        outcome = Outcome(run, result, status, chip.pins.read(), states, tuple(first), wires.cycle - began)
-        for listener in self.rig.listeners:
-            listener(outcome)
+        kinds = (SliceRegister[name] for name in ("STATE", "CAUSE", "PC", "ACTIVITY", "RETIRED"))
+        slices = {kind: await chip.get_slices(kind) for kind in kinds}
+        traces = [run.trace(chip.config, index) for index in range(len(programs)) if not result.traps]
+        for listener in rig.listeners:
+            listener(Outcome(run, result, status, tuple(first), slices, traces))
 
 
 class ChipMonitor(base.Monitor):
@@ -188,12 +214,14 @@ class ChipMonitor(base.Monitor):
 class ChipScoreboard(base.Scoreboard):
     rig: ChipRig
 
+    def connect_phase(self) -> None:
+        self.mirror = HostMirror(self, self.rig.chip.port, self.rig.chip.registers)
+
     def write(self, outcome: Outcome) -> None:
         run, rig = outcome.run, self.rig
-        if (allowed := run.traps) is None:
-            allowed = [
-                (trap.slice, trap.cause, trap.pc) for trap in rig.fsim.run(run.entry, run.argument).traps
-            ]
+        allowed = run.bus_traps or [
+            (trap.slice, trap.cause, trap.pc) for trap in rig.fsim.run(run.entry, run.argument).traps
+        ]
         for trap in outcome.result.traps:
             if not {(trap.slice, trap.cause, trap.pc), (trap.slice, trap.cause, None)} & set(allowed):
                 others = "; ".join(str(Trap(index, cause, pc or 0)) for index, cause, pc in allowed)
@@ -201,11 +229,12 @@ class ChipScoreboard(base.Scoreboard):
         self.expect(
             f"{run.name}: STATUS (HOST-3, HOST-4)", outcome.status, Status.TRAP if allowed else Status.DONE
         )
-        self.expect(f"{run.name}: the pins", outcome.pins, {"done": not allowed, "trap": bool(allowed)})
+        self.expect(f"{run.name}: the activities (HOST-6)", set(outcome.slices[SliceRegister.ACTIVITY]), {0})
         if allowed:
             self._check_trap(outcome)
         else:
             self._check_done(outcome)
+        self._check_counters(outcome)
         self.compared += 1
 
     def _check_trap(self, outcome: Outcome) -> None:
@@ -214,25 +243,38 @@ class ChipScoreboard(base.Scoreboard):
             self.fail(
                 f"{name}: the TRAP_ registers hold {outcome.first_trap}, which no slice reports (HOST-4)"
             )
-        for index, state in enumerate(outcome.states):
+        for index, state in enumerate(outcome.slices[SliceRegister.STATE]):
             if state not in (State.TRAPPED, State.STOPPED, State.HALTED):
                 self.fail(f"{name}: slice {index} is in state {state} after a trap (TRAP-3)")
 
     def _check_done(self, outcome: Outcome) -> None:
-        run, rig, cycles = outcome.run, self.rig, outcome.result.cycles or 0
-        self.expect(f"{run.name}: the slices' states (HOST-3)", set(outcome.states), {State.HALTED})
-        if not 0 < cycles < outcome.elapsed:
-            self.fail(f"{run.name}: CYCLES is {cycles}, though the run took under {outcome.elapsed} (HOST-2)")
-        longest = max(sum(counts.values()) for counts in outcome.result.activity)
-        if not cycles - _COUNTER_SLACK <= longest <= cycles:
-            self.fail(
-                f"{run.name}: the activities add up to {longest} cycles, and CYCLES is {cycles} (HOST-6)"
-            )
+        run, rig, slices = outcome.run, self.rig, outcome.slices
+        self.expect(
+            f"{run.name}: the slices' states (HOST-3)", set(slices[SliceRegister.STATE]), {State.HALTED}
+        )
         for index, hbm in enumerate(rig.chip.hbms):
             runs = [*touched_pages(hbm.memory), *(run.extents[index] if run.extents else ())]
             if difference := first_difference(hbm.memory.read, partial(rig.fsim.read, index), runs):
                 self.fail(f"{run.name}: on slice {index}, {difference}")
             self.compared += 1
+        for index, trace in enumerate(outcome.traces):
+            seen = slices[SliceRegister.RETIRED][index], hex(slices[SliceRegister.PC][index])
+            self.expect(
+                f"{run.name}: RETIRED and PC of slice {index} (HOST-1)", seen, (len(trace), hex(trace[-1].pc))
+            )
+
+    def _check_counters(self, outcome: Outcome) -> None:
+        """A slice that is told to stop runs a few cycles longer than BUSY."""
+        name, cycles, slices = outcome.run.name, outcome.result.cycles or 0, outcome.slices
+        totals = [sum(counts.values()) for counts in outcome.result.activity]
+        latest = cycles + (SETTLE_CYCLES if outcome.result.traps else 0)
+        if not cycles - _COUNTER_SLACK <= max(totals) <= latest:
+            self.fail(f"{name}: the activities add up to {totals} cycles, and CYCLES is {cycles} (HOST-6)")
+        for index, total in enumerate(totals):
+            if (retired := slices[SliceRegister.RETIRED][index]) > total:
+                self.fail(f"{name}: slice {index} retired {retired} instructions in {total} cycles (PORT-8)")
+            if slices[SliceRegister.STATE][index] != State.TRAPPED:
+                self.expect(f"{name}: CAUSE of slice {index} (HOST-1)", slices[SliceRegister.CAUSE][index], 0)
 
 
 class ChipTest(base.BenchTest):
@@ -241,10 +283,27 @@ class ChipTest(base.BenchTest):
     parts = base.Parts(ChipRig, ChipDriver, ChipMonitor, ChipScoreboard)
     rig: ChipRig
 
+    def build_phase(self) -> None:
+        super().build_phase()
+        self.host = HostAgent("host", self, self.rig.chip.port, self.rig.chip.registers.map)
+
+    @property
+    def slices(self) -> range:
+        return range(self.config.slices)
+
     async def run(self, run: Run) -> RunResult:
         await self.play([run])
         assert self.rig.last
         return self.rig.last
+
+    async def scenario(self, programs: Sequence[Program], name: str = "") -> RunResult:
+        """Runs a program on each slice. The first gives the entry and the argument."""
+        first, extents = programs[0], [program.extent for program in programs]
+        return await self.run(Run(name or first.name, first.entry, first.argument, extents, programs))
+
+    def check(self, what: str, seen: object, expected: object) -> None:
+        self.env.scoreboard.expect(what, seen, expected)
+        self.env.scoreboard.compared += 1
 
     def final_phase(self) -> None:
         self.rig.fsim.close()

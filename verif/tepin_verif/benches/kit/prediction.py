@@ -1,14 +1,17 @@
 """Runs a program on the reference slice, to learn what the core or slice under test must do."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from random import Random
+from typing import NamedTuple
 
-from tepin_refmodel import collective, endpoint
-from tepin_refmodel.core import Event, Fault, Halt, Issue, Prefetch
-from tepin_refmodel.memory import BusError
+from tepin_refmodel import checks, collective, endpoint
+from tepin_refmodel.command import Command
+from tepin_refmodel.core import Core, Event, Fault, Halt, Issue, Load, Prefetch, Store
+from tepin_refmodel.memory import BusError, Region, Storage
 from tepin_refmodel.slice import Slice
 from tepin_spec.config import LINE_BYTES, ChipConfig
-from tepin_spec.isa import Unit
+from tepin_spec.isa import Collective, Unit
 from tepin_spec.machine import Cause
 
 from ..stimulus.assembly import Program
@@ -16,16 +19,71 @@ from .link import Exchange, exchange
 from .memory import SparseMemory
 
 
+class Executed(NamedTuple):
+    """An instruction that the reference ran or trapped on, with the registers that its rs fields name."""
+
+    pc: int
+    word: int
+    rs1: int
+    rs2: int
+    k: int
+
+
+class TracedCore(Core):
+    def __init__(self, config: ChipConfig, storage: Storage, memory: SparseMemory, index: int) -> None:
+        super().__init__(config, storage, index)
+        self._code = memory
+        self.trace: list[Executed] = []
+
+    def step(self) -> Event | None:
+        word = int.from_bytes(self._code.read(self.pc, 4), "little")
+        self.trace.append(Executed(self.pc, word, self.x[word >> 15 & 31], self.x[word >> 20 & 31], self.k))
+        return super().step()
+
+    def run_alone(self, entry: int, argument: int) -> Iterator[Event]:
+        """The events of a run in which no tile instruction has any effect."""
+        self.start(entry, argument)
+        event = None
+        while not isinstance(event, Halt | Fault):
+            if event := self.step():
+                yield event
+
+
 @dataclass(eq=False)
 class Step:
-    """A load, a store, a command for a unit or the halt, with the bytes it touches and the cause it meets."""
+    """A load, a store, a command for a unit or the halt, with the bytes it touches and the cause it meets.
+
+    `index` is its place in the trace. `finished` is the cycle in which the bench saw it end.
+    """
 
     event: Event
+    index: int
     reads: set[int]
     writes: set[int]
     cause: Cause = Cause.NONE
     exchange: Exchange | None = None
     started: bool = False
+    finished: int | None = None
+
+    @property
+    def command(self) -> Command | None:
+        if isinstance(self.event, Halt):
+            return endpoint.halt_command()
+        return self.event.command if isinstance(self.event, Issue) else None
+
+    @property
+    def is_access(self) -> bool:
+        return isinstance(self.event, Load | Store)
+
+    def regions(self, config: ChipConfig) -> tuple[list[Region], list[Region]]:
+        """Those that it reads, and those that it writes (TILE-4)."""
+        event = self.event
+        if isinstance(event, Load | Store):
+            bytes_ = [Region(event.address, 0, 1, event.size)]
+            return (bytes_, []) if isinstance(event, Load) else ([], bytes_)
+        if isinstance(event, Issue):
+            return checks.reads(config, event.command), checks.writes(config, event.command)
+        return [], []
 
     def conflicts_with(self, other: "Step") -> bool:
         clear = self.writes.isdisjoint(other.writes) and self.writes.isdisjoint(other.reads)
@@ -42,6 +100,7 @@ class Prediction:
     prefetches: set[tuple[int, int]] = field(default_factory=set)
     """Each line's address, with the `stream` flag."""
     retired: int = 0
+    trace: list[Executed] = field(default_factory=list)
 
     @property
     def last(self) -> Step:
@@ -64,11 +123,12 @@ class _Recorder:
     def __init__(self, config: ChipConfig, program: Program, memory: SparseMemory, index: int) -> None:
         self.program, self.memory = program, memory
         self.slice = Slice(config, self, index)
+        self.slice.core = self.core = TracedCore(config, self, memory, index)
         self.reads: set[int] = set()
         self.writes: set[int] = set()
 
     def read(self, address: int, size: int) -> bytes:
-        if address != self.slice.core.pc or size != 4:
+        if address != self.core.pc or size != 4:
             self.reads.update(range(address, address + size))
         elif address // LINE_BYTES in self.program.bad_reads:
             raise BusError
@@ -79,27 +139,45 @@ class _Recorder:
         self.memory.write(address, data)
 
 
+def _note_edges(config: ChipConfig, step: Step, command: Command) -> None:
+    """Stands for the bytes of a hollow program's step with some that it is sure to touch."""
+    reads, writes = step.regions(config)
+    if command.unit == Unit.COLLECTIVE and collective.split_op(command.op)[1] == Collective.BROADCAST:
+        reads = []  # NET-2: only the root reads
+    for touched, regions in ((step.reads, reads), (step.writes, writes)):
+        for region in regions:
+            touched |= {
+                region.address,
+                region.address + region.size - 1,
+                region.end - region.size,
+                region.end - 1,
+            }
+
+
 def predict(
     random: Random, config: ChipConfig, program: Program, memory: SparseMemory, index: int
 ) -> Prediction:
     """`memory` holds the program, and is left as it is."""
     prediction = Prediction(program, memory.copy())
     recorder = _Recorder(config, program, prediction.memory, index)
-    collectives = 0
-    for event in recorder.slice.run(program.entry, program.argument):
+    collectives, prediction.trace = 0, recorder.core.trace
+    run = recorder.core.run_alone if program.hollow else recorder.slice.run
+    for event in run(program.entry, program.argument):
         if isinstance(event, Prefetch):
             prediction.prefetches |= {(line, event.stream) for line in event.region.lines(config.hbm_bytes)}
             continue
-        step = Step(event, recorder.reads, recorder.writes)
-        command = endpoint.halt_command() if isinstance(event, Halt) else getattr(event, "command", None)
-        if command and command.unit == Unit.COLLECTIVE:
+        step = Step(event, len(prediction.trace) - 1, recorder.reads, recorder.writes)
+        command = step.command
+        if command and command.unit != Unit.COLLECTIVE and not (command.m and command.n):
+            continue  # PORT-7: no unit sees it
+        if command and program.hollow:
+            _note_edges(config, step, command)
+        elif command and command.unit == Unit.COLLECTIVE:
             step.exchange = exchange(random, config, index, recorder, command)
             endpoint.receive(config, recorder, command, step.exchange.down)
             if collectives == program.mismatch:
                 step.exchange.down, step.cause = [collective.MISMATCH], Cause.COLLECTIVE_MISMATCH
             collectives += 1
-        elif isinstance(event, Issue) and not (event.command.m and event.command.n):
-            continue  # PORT-7: no unit sees it
         if isinstance(event, Fault):
             step.cause = event.cause
         elif program.bad_reads and any(
@@ -110,7 +188,9 @@ def predict(
             step.exchange.exact = False
         prediction.steps.append(step)
         recorder.reads, recorder.writes = set(), set()
-    prediction.retired = recorder.slice.core.retired
+    prediction.retired = recorder.core.retired
+    if program.trap is None:
+        return prediction
     if prediction.cause != program.trap or program.trap_pc not in (None, prediction.last.event.pc):
         raise AssertionError(
             f"{program.name} was written to end with {program.trap.name}, and the reference ends with "

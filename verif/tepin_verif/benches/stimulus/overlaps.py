@@ -58,9 +58,11 @@ def overlap_program(
     """`count` pairs, with the collectives of `headers` among them in order, and loads and stores."""
     code = Assembly(_BASE)
     start_log(code)
+    code.image.append((code.data, b"\x3c" * 4))
     arena = Arena.anywhere(random, config)
     arena.next = start = max(arena.next, code.data + DATA_BYTES)
     for step, (older, younger) in enumerate(pairs(arena, config, count, headers)):
+        code.step()
         for side in (younger, older):
             code.image += filled(random, side.op, Flavour.ORDINARY).image
         code.tile(_hold(config, older, code.data))
@@ -70,7 +72,6 @@ def overlap_program(
             region = random.choice((older, younger)).region
             row = random.choice(region.starts)
             scalar_access(random, code, frozenset({row, row + region.size - 1}), step)
-    code.image.append((code.data, b"\x3c" * 4))
     program = code.finish("a program of overlapping pairs")
     return replace(program, extent=[*program.extent, (start, arena.next - start)])
 

@@ -73,13 +73,16 @@ def tile_program(
     collectives = iter(headers)
     for step in range(length + len(headers)):
         op = _defined_collective(pool, next(collectives)) if step in places else random_op(pool, config)
+        code.step()
         code.tile(op)
         draw = random.random()
         if draw < 0.15 and step not in places:
             code.words.append(code.words[-1])
         elif draw < 0.5 and (touched := random.choice((op.reads, op.writes))):
+            code.step()
             scalar_access(random, code, touched, step)
         elif draw < 0.6:
+            code.step()
             _prefetch(random, config, code)
     return code.finish("a random tile program")
 
@@ -90,6 +93,7 @@ def large_program(random: Random, config: ChipConfig) -> Program:
     arena = _Crowd(random, code.data, min(config.l1_kib * 1024 // 4, config.hbm_bytes // 256))
     m, n, k = 6, config.tile_columns + 3, 96
     for element in (Format.E4M3, Format.E2M1):
+        code.step()
         quantise = vector_op(arena, config, VectorOp.VQUANT_CEIL, m, k, d=element, a=Format.F32)
         products = [tensor_op(arena, TensorOp.MM_NT, (element, element), m, n, k) for _ in range(2)]
         for op in (quantise, *products):
@@ -126,6 +130,7 @@ def collective_program(random: Random, base: int, headers: Sequence[TileOp]) -> 
     arena = Arena(random, code.data)
     for header in headers:
         job = filled(random, collective_op(arena, header), random.choice(list(Flavour)))
+        code.step()
         code.image += job.image
         code.tile(job.op)
     program = code.finish("a program of collectives")
@@ -156,6 +161,15 @@ def fresh_state_program(config: ChipConfig) -> Program:
     code.tile(TileOp(VectorOp.VMOV, 0xFFFF, 0, 0, dict.fromkeys("da", Operand(0xFFFF_FFF0, 0xFFFF_FFF0))))
     program = code.finish("the program on fresh tile state")
     return replace(program, extent=[(0, 0x40), (config.hbm_bytes - 0x40, 0x40)])
+
+
+def countdown(base: int, turns: int) -> Assembly:
+    """A loop that keeps the core busy from within one line, for more code to follow."""
+    code = Assembly(base)
+    code.li(T0, turns)
+    code.emit("addi", rd=T0, rs1=T0, imm=-1)
+    code.emit("bne", rs1=T0, imm=-4)
+    return code
 
 
 def _defined_collective(pool: Pool, header: TileOp) -> TileOp:

@@ -63,10 +63,16 @@ class TrapPrograms:
         code.emit("ebreak")
         addresses = (older.slots["a"].address, younger.slots["a"].address)
         yield self._failing(code, "the oldest of three faults", pc, *addresses)
-        code, arena = self._start()
-        code.emit("sw", rs1=code.li(T0, arena.next), rs2=T0)
-        program = self._end(code, "a failed write-back", Cause.WRITEBACK_ERROR, None)
-        yield replace(program, bad_writes=frozenset({arena.next // LINE_BYTES}))
+        yield from self.failing_lines(1)
+
+    def failing_lines(self, rounds: int) -> Iterator[Program]:
+        """A load and a write-back that fail, with nothing before them. HBM draws the kind of each error."""
+        for _ in range(rounds):
+            code = Assembly(self.base)
+            code.emit("lw", rs1=code.li(T0, code.data))
+            yield self._failing(code, "a lone load", code.pc - 4, code.data)
+            program = self._end(Assembly(self.base), "a failed write-back", Cause.WRITEBACK_ERROR, None)
+            yield replace(program, bad_writes=frozenset({code.data // LINE_BYTES}))
 
     def harmless_errors(self) -> Program:
         """Failing lines that are only prefetched, or fetched and never run (MEM-7, TRAP-2)."""
@@ -118,14 +124,22 @@ class TrapPrograms:
                 code.words.append(word)
                 yield self._end(code, f"the word {word:#010x}", Cause.ILLEGAL_INSTRUCTION, self.base)
 
+    def unknown_csrs(self) -> Iterator[Program]:
+        """Numbers that are one bit away from a CSR's (ISA-5)."""
+        for number in sorted({csr ^ 1 << bit for csr in Csr for bit in range(12)} - set(Csr)):
+            code = Assembly(self.base)
+            code.emit("csrrs", rd=1, csr=number)
+            yield self._end(code, f"the CSR {number:#x}", Cause.ILLEGAL_INSTRUCTION, self.base)
+
     def _accesses(self) -> Iterator[Program]:
         end = self.config.hbm_bytes
         cases = [
             (name, self.base + offset, Cause.MISALIGNED)
-            for name, offset in (("lh", 1), ("lw", 2), ("sh", 3), ("sw", 1))
+            for name, offset in (("lh", 1), ("lhu", 3), ("lw", 1), ("lw", 2), ("sh", 3), ("sw", 1), ("sw", 2))
         ]
         if end < _PAST:
             cases += [("lb", end, Cause.BAD_ADDRESS), ("sw", _PAST - 4, Cause.BAD_ADDRESS)]
+            cases += [("sb", end, Cause.BAD_ADDRESS), ("lhu", _PAST - 2, Cause.BAD_ADDRESS)]
             cases += [("lw", end + 1, Cause.MISALIGNED)]
         for name, address, cause in cases:
             code, _ = self._start()
