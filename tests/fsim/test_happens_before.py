@@ -77,6 +77,7 @@ class Execution:
         self.access(owner, owner, runs(address, 0, 1, 4), "wait")
 
     def step(self, rng):
+        """Adds a random instruction, or a barrier to both slices of a chip."""
         owner, peer = rng.sample(range(SLICES), 2)
         program, word, value = self.programs[owner], FLAGS + 4 * rng.randrange(2), rng.randrange(4)
         name = rng.choice(

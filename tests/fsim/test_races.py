@@ -12,7 +12,7 @@ BYTE = DATA + 0x41
 
 @pytest.fixture
 def run(make_bench, code):
-    """Runs programs on a chip's first slices, twice, with the first and then the others held back."""
+    """Runs a program on each slice, twice: with the first held back, and then with the others."""
 
     def run(*programs, racy, byte=BYTE, mode="rtl", **shape):
         shape = shape or {"slices_per_group": len(programs)}
@@ -98,7 +98,7 @@ def test_the_error_names_the_byte_and_both_accesses(make_bench, code, mode):
 
 @racy_or_not
 def test_interleaved_runs_race_only_where_they_meet(run, code, racy):
-    """The runs end at 3, 11, 19 and 27. The others are 3 to 7 and 19 to 23, or start at 3 and 18."""
+    """One writes bytes 0-2, 8-10, 16-18 and 24-26. The other writes 3-7, and 19-23 or 18-22."""
     one = code().remote("put", 2, (SPARE, 0), (DATA, 8), 4, 3)
     other = code().remote("put", 2, (SPARE, 0), (DATA + 3, 16 - racy), 2, 5)
     run(one, other, code(), racy=racy, byte=DATA + 18)

@@ -115,23 +115,21 @@ def test_a_word_that_a_remote_instruction_wrote_may_not_run(system, code, name):
     programs = [code(), code().wait(FLAG, 1), code(), code()]
     if name == "get":
         programs[1] = code().remote("get", 0, (0x1000, 0), (0x4C, 0), 1, 1)
+        programs[1].op("jal", imm=0x4C - 4 * len(programs[1].words))
     else:
         programs[0].remote(name, 1, (0x1000, 0), (0x17, 0), int(name == "put"), 1, flag=(0x14, 1))
         programs[0].flag(1, FLAG, 1)
-    if name == "get":
-        programs[1].op("jal", imm=0x4C - 4 * len(programs[1].words))
     with pytest.raises(ChipError, match=r"chip 0 slice 1: .*MEM-4"):
         system.run(*programs)
 
 
 def test_a_deadlock_names_each_pc_and_what_it_waits_for(make_bench, code, mode):
     bench = make_bench(mode, chips=3, groups=2, slices_per_group=16)
-    programs = [code().op("barrier", scope=Scope.CHIP)] * 64 + [code()] * 32
+    programs = [code().op("barrier", scope=Scope.CHIP)] * 48 + [code().li(1, 0)] * 16 + [code()] * 32
     programs[5] = code().wait(FLAG, 2).flag(0x105, FLAG, 2)
     programs[37] = code().flag(5, FLAG, 1).wait(FLAG, 2)
-    programs[63] = code().li(1, 0)
     with pytest.raises(ChipError) as error:
-        bench.run(*programs[:48], *[programs[63]] * 16, *programs[64:])
+        bench.run(*programs)
     assert str(error.value).startswith(
         "deadlock (GEN-8): each of chip 0 slices 0-4, 6-31 and chip 1 slices 0-4, 6-15 waits at pc "
         "0x00000000 for its chip's barrier; "
