@@ -87,11 +87,12 @@ class Network:
         """Ends the `wait` at the core's PC if some write satisfies it, even one that has been overwritten."""
         for held in self._history(core, core.m):
             if held.value >= core.n:  # GEN-6, step 2
+                # GEN-7: the wait's own flag orders no write before it.
+                if self._native.end_wait(addressof(core)):
+                    raise self.race(core, core)
                 if held.clock is not None:
                     clock = self._clocks[core.index]
                     np.maximum(clock, held.clock, out=clock)
-                if self._native.end_wait(addressof(core)):
-                    raise self.race(core, core)
                 return True
         return False
 

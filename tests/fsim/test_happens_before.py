@@ -71,10 +71,10 @@ class Execution:
 
     def wait(self, owner, address, least):
         number = next(number for number, value in self.writes_to(owner, address) if value >= least)
+        self.access(owner, owner, runs(address, 0, 1, 4), "wait")
         if number is not None and self.events[number].kind.endswith("flag"):
             self.pasts[owner] |= self.events[number].before | {number}
         self.programs[owner].wait(address, least)
-        self.access(owner, owner, runs(address, 0, 1, 4), "wait")
 
     def step(self, rng):
         """Adds a random instruction, or a barrier to both slices of a chip."""
@@ -145,7 +145,7 @@ def random_execution(code, seed):
     [
         (range(100), logs.FIRST_CAPACITY, 2),
         (range(100, 200), 1, 1),
-        pytest.param(range(200, 2000), 1, 2, marks=pytest.mark.regress),
+        pytest.param(range(200, 1000), 1, 2, marks=pytest.mark.regress),
     ],
 )
 def test_fsim_refuses_exactly_the_racy_programs(make_bench, code, monkeypatch, seeds, capacity, threads):

@@ -185,9 +185,11 @@ def test_a_value_that_comes_and_goes_is_a_race_and_no_deadlock(run, code, racy):
 
 
 @racy_or_not
-def test_a_plain_put_is_no_flag(run, code, racy):
-    sender = code().store(SPARE, int(racy)).remote("put", 1, (SPARE, 0), (FLAG, 0), 1, 4).flag(1, FLAG, 1)
-    run(sender, code().wait(FLAG, 1), racy=racy, byte=FLAG)
+@pytest.mark.parametrize("value", [0, 1])
+def test_a_plain_put_to_a_word_needs_another_flag_before_its_wait(run, code, value, racy):
+    sender = code().store(SPARE, value).remote("put", 1, (SPARE, 0), (FLAG, 0), 1, 4).flag(1, CREDIT, 1)
+    sender.flag(1, FLAG, 2)
+    run(sender, code().wait(CREDIT, int(not racy)).wait(FLAG, 2), racy=racy, byte=FLAG)
 
 
 @racy_or_not
