@@ -52,7 +52,7 @@ def forward(
     m: Module, inputs: Mapping[str, Any], outputs: Mapping[str, Any], routes: Mapping[str, Route]
 ) -> None:
     """Sends the packets of each input along its route. Only the turns that `routes` names are built."""
-    turns = {}
+    turns: dict[tuple[str, str], Any] = {}
     for name, link in outputs.items():
         sources = [source for source, route in routes.items() if name in route]
         output = place(m, f"to_{name}", MeshOutput, link.payload.shape(), len(sources))
