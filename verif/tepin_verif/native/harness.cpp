@@ -33,6 +33,8 @@ public:
         : context_(context), top_(&context), taps_(context) {
         for (const auto& pins : hbmPins(top_)) memories_.emplace_back(pins, hbmBytes, bytesPerCycle, latency);
         top_.host_awvalid = top_.host_wvalid = top_.host_arvalid = 0;
+        top_.mac_rx_tvalid = 0;
+        top_.mac_tx_tready = 1;
         top_.host_bready = top_.host_rready = 1;
         top_.host_wstrb = 0xF;
         top_.rst = 1;
