@@ -9,9 +9,6 @@ from tepin_spec.config import ChipConfig
 
 _VARIABLE = "TEPIN_BENCH"
 
-MISSED_THE_GATE = "KL to the golden"
-"""Marks a failure of the top bench's model on fsim before the RTL runs it: not the RTL's fault."""
-
 
 class MissedGate(AssertionError):
     """The top bench's model failed on fsim, before the RTL ran it: not the RTL's fault."""

@@ -7,7 +7,7 @@ from tepin_spec.config import ChipConfig
 from tepin_spec.ports import IPS
 
 from ..benches import BenchResult, run_bench
-from ..benches.settings import MISSED_THE_GATE
+from ..benches.settings import MissedGate
 from ..own_ip import Replacement
 from ..progress import Progress
 from .result import Comparison, judged
@@ -50,7 +50,7 @@ def _judge(name: str, results: Sequence[BenchResult], subject: str) -> Compariso
         result.bench: {
             "tests": len(result.tests),
             "failed": len(result.failures),
-            "missed_gate": sum(MISSED_THE_GATE in test.message for test in result.failures),
+            "missed_gate": sum(test.kind == MissedGate.__name__ for test in result.failures),
             "compared": result.compared,
         }
         for result in results
