@@ -35,7 +35,8 @@ MAX_SHOWN_WORDS = 4096
 class Execution:
     """One run to a halt or a trap. `difference` is None if the backends agree, or only one ran.
 
-    `shown` holds, for each place that was asked for, its 32-bit words on each slice.
+    `shown` holds, for each place that was asked for, its 32-bit words on each slice. `returned` holds what
+    `main` returned on each slice, for a C program that halted.
     """
 
     cycles: int | None
@@ -44,6 +45,7 @@ class Execution:
     difference: str | None
     shown: dict[str, tuple[tuple[int, ...], ...]]
     replaced: dict[str, str]
+    returned: tuple[int, ...] | None
 
 
 def exec(
@@ -94,8 +96,9 @@ def exec(
         if dump_folder:
             write_dump(machine, program, dump_folder)
         shown = {place: _words(machine, *where) for place, where in places.items()}
+        returned = None if result.traps else _returned(machine, program)
     return Execution(
-        result.cycles, result.traps, _outcome(program, result), difference, shown, origins(blocks)
+        result.cycles, result.traps, _outcome(program, result), difference, shown, origins(blocks), returned
     )
 
 
@@ -146,6 +149,15 @@ def _resolve(place: str, program: Program, config: ChipConfig) -> tuple[int, int
 def _words(machine: Machine, address: int, count: int) -> tuple[tuple[int, ...], ...]:
     slices = range(machine.config.slices)
     return tuple(tuple(memoryview(machine.read(index, address, 4 * count)).cast("I")) for index in slices)
+
+
+def _returned(machine: Machine, program: Program) -> tuple[int, ...] | None:
+    from tepin_compiler.assembly.sdk import EXIT_STATUS
+
+    address = program.symbols.get(EXIT_STATUS)
+    if address is None or not 0 <= address <= machine.config.hbm_bytes - 4:
+        return None
+    return tuple((word ^ 1 << 31) - (1 << 31) for (word,) in _words(machine, address, 1))
 
 
 def _outcome(program: Program, result: RunResult) -> str:

@@ -10,7 +10,7 @@ from tepin_spec.files import write_atomically
 from tepin_verif.benches import check_seed, list_benches
 from tepin_verif.build import check_replacements
 from tepin_verif.cluster import MAX_JOBS, check_placement, fingerprint, run_jobs
-from tepin_verif.own_ip import Replacement, origins, read_replacements
+from tepin_verif.own_ip import Replacement, origins
 from tepin_verif.progress import Progress, silent
 from tepin_verif.reports import write_report
 from tepin_verif.signoff.chips import name_chips, write_chips
@@ -22,7 +22,7 @@ from tepin_verif.signoff.review import Review, review
 from tepin_verif.signoff.runs import Run, summary, unpack
 from tepin_verif.signoff.verdict import Verdict, verdict_of
 
-from .arguments import Config, PathLike, output_folder, positive
+from .arguments import Config, PathLike, output_folder, own_blocks, positive
 
 DEFAULT_SEEDS = 3
 
@@ -76,7 +76,7 @@ def regress(
     check_placement(jobs, scheduler)
     score = None if mutation is None else read_mutation(Path(mutation))
     proved = None if proofs is None else read_proofs(Path(proofs))
-    blocks = read_replacements(replace)
+    blocks = own_blocks(replace)
     runs = _runs(plans, configs, _seeds(seed, seeds), blocks, folder / "configs")
     chips = {run.chip.name: run.chip for run in runs}
     for chip in chips.values():

@@ -51,13 +51,17 @@ def exec(
         replace=options.replacements(replace),
         progress=progress,
     )
+    failed = bool(result.difference) or any(result.returned or ())
     if json:
         traps = [{"slice": trap.slice, "cause": trap.cause.name, "pc": trap.pc} for trap in result.traps]
-        print_json({"passed": not (result.traps or result.difference), **asdict(result), "traps": traps})
+        print_json({"passed": not (result.traps or failed), **asdict(result), "traps": traps})
     else:
         say_replaced(result.replaced)
         if not result.traps:
             say(result.outcome + ("" if result.cycles is None else f" after {result.cycles:,} cycles"))
+        if result.returned:
+            wrong = [f"{status} on slice {index}" for index, status in enumerate(result.returned) if status]
+            say(f"main returned {', '.join(wrong) or '0 on every slice'}")
         for place, slices in result.shown.items():
             for index, words in enumerate(slices):
                 say(f"{place} on slice {index}: {' '.join(f'{word:08x}' for word in words)}")
@@ -68,7 +72,7 @@ def exec(
                 else f"agrees with {against}"
             )
             say(f"{backend} {agreement}")
-    if result.difference:
+    if failed:
         raise Failed
     if result.traps:
         raise tepin.ChipError(f"the chip {result.outcome}")

@@ -12,7 +12,7 @@ from tepin_verif.signoff.review import Review
 
 from ..api.regression import DEFAULT_SEEDS
 from . import options
-from .output import Failed, print_json, print_table, progress, say
+from .output import Failed, print_json, print_table, progress, say, say_replaced
 
 _SHOWN_HOLES = 60
 _SHOWN_GROUPS = 10
@@ -31,6 +31,7 @@ def regress(
     out: options.OutFolder = Path("out/regress"),
     jobs: Annotated[int | None, Option(metavar="N", help="Runs at a time here. Default: one a core.")] = None,
     scheduler: Annotated[str | None, Option(metavar="ADDRESS", help="A Dask scheduler to run on.")] = None,
+    replace: options.Replace = None,
     toggles: Annotated[
         bool, Option(help="Count toggles. Without them, the RTL starts from random state.")
     ] = True,
@@ -55,6 +56,7 @@ def regress(
         out=out,
         jobs=jobs,
         scheduler=scheduler,
+        replace=options.replacements(replace),
         toggles=toggles,
         mutation=mutation,
         proofs=proofs,
@@ -75,6 +77,7 @@ def regress(
 
 
 def _summarise(result: tepin.Regression, out: Path) -> None:
+    say_replaced(result.replaced)
     print_table(("bench", "result", "tests", "functional", "toggle", "configurations"), map(_row, result.ips))
     for group in result.failures[:_SHOWN_GROUPS]:
         first = group.failures[0]

@@ -52,7 +52,7 @@ def _cut(start: int, data: bytes, code: list[range]) -> list[Segment]:
 
 def _read_elf(content: bytes, config: ChipConfig, name: str) -> Program:
     elf = ELFFile(io.BytesIO(content))
-    remedy = "Build it with -march=rv32im_zicsr -mabi=ilp32."
+    remedy = "Build it with -march=rv32im -mabi=ilp32."
     if elf.elfclass != 32 or not elf.little_endian or elf["e_machine"] != "EM_RISCV":
         raise InputError(f"{name} is not for 32-bit little-endian RISC-V. {remedy}")
     if elf["e_flags"] & _COMPRESSED_OR_FLOAT_ABI:

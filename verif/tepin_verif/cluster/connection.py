@@ -1,11 +1,14 @@
 """A Dask client: of a cluster made for one run, or of the user's scheduler."""
 
+import asyncio
 import os
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 import dask
-from distributed import Client, LocalCluster
+from distributed import Client, LocalCluster, Security
+from distributed.comm import connect
 
 from tepin_spec.errors import ToolError
 
@@ -41,10 +44,12 @@ def local_client(workers: int) -> Iterator[Client]:
 @contextmanager
 def remote_client(address: str, sources: str) -> Iterator[Client]:
     try:
+        with ThreadPoolExecutor(1) as thread:  # a notebook's own thread already has an event loop
+            thread.submit(asyncio.run, _knock(address)).result()
         client = Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
     except Exception as error:  # whatever listens there decides which
         raise ToolError(
-            f"no Dask scheduler answers at {address} ({str(error) or type(error).__name__}). "
+            f"no Dask scheduler answers at {address} ({str(error) or 'no reply in time'}). "
             "Start one with `dask scheduler`, or leave --scheduler out to run on this machine."
         ) from None
     with client:
@@ -53,6 +58,13 @@ def remote_client(address: str, sources: str) -> Iterator[Client]:
             if theirs != sources and not isinstance(theirs, OSError):
                 raise other_tepin(f"the worker at {worker}", theirs, sources)
         yield client
+
+
+async def _knock(address: str) -> None:
+    """Dask's own time limit ends once the port accepts, so a client would wait for ever on a silent one."""
+    async with asyncio.timeout(CONNECT_SECONDS):
+        link = await connect(address, **Security().get_connection_args("client"))
+        await link.close()
 
 
 def other_tepin(worker: str, theirs: object, ours: str) -> ToolError:

@@ -2,7 +2,7 @@
 
 import ast
 import re
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
 from ..benches import coverage, list_tests
@@ -13,13 +13,11 @@ from .waivers import matcher
 def spec_rules(spec: Path) -> list[str]:
     """The ids that the spec's pages define."""
     pages = (page.read_text() for page in sorted(spec.glob("*.md")))
-    return [rule for page in pages for rule in re.findall(r"\*\*([A-Z]+-\d+)\*\*", page)]
+    return [rule for page in pages for rule in re.findall(r"\*\*([A-Z]+-\d+)\b", page)]
 
 
-def audit(
-    plans: Sequence[Plan], rules: Sequence[str], proofs: Mapping[str, Collection[str]], root: Path
-) -> list[str]:
-    """Every fault of the plans. `proofs` gives each proof's rules, and pytest ids are relative to `root`."""
+def audit(plans: Sequence[Plan], rules: Sequence[str], proofs: Collection[str], root: Path) -> list[str]:
+    """Every fault of the plans. The ids of pytest functions are relative to `root`."""
     planned = {rule.id for plan in plans for rule in plan.rules}
     faults = [f"{rule} has no check in any plan" for rule in rules if rule not in planned]
     for plan in plans:
@@ -27,9 +25,7 @@ def audit(
     return faults
 
 
-def _faults(
-    plan: Plan, rules: Collection[str], proofs: Mapping[str, Collection[str]], root: Path
-) -> Iterator[str]:
+def _faults(plan: Plan, rules: Collection[str], proofs: Collection[str], root: Path) -> Iterator[str]:
     if not plan.rules:
         yield "it has no plan"
     models = [coverage.points(plan.ip, chip) for chip in plan.chips.values()]

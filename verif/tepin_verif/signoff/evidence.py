@@ -9,9 +9,10 @@ from typing import Any, TypeVar
 from tepin_spec.errors import InputError
 from tepin_spec.files import read_text
 
+from ..mutation.results import TARGET
 from .closure import percent
 
-MUTATION_GOAL = 98
+MUTATION_GOAL = round(100 * TARGET)
 _VERSION = 1
 _MAX_BYTES = 64 << 20
 T = TypeVar("T")
@@ -29,6 +30,7 @@ class MutationScore:
     """`percent` is the share killed of the mutants that were not shown equivalent."""
 
     seed: int
+    ips: tuple[str, ...]
     killed: int
     survived: int
     equivalent: int
@@ -80,6 +82,8 @@ def _count(value: object) -> int:
 
 
 def _mutation(report: Any) -> MutationScore:
+    if report.get("retry"):
+        raise ValueError("it only retried survivors, which gives no score")
     seed, killed, survived, equivalent = (
         _count(report[key]) for key in ("seed", "killed", "survived", "equivalent")
     )
@@ -89,7 +93,17 @@ def _mutation(report: Any) -> MutationScore:
     )
     met = killed > 0 and 100 * killed >= MUTATION_GOAL * (killed + survived)
     score = percent(killed, killed + survived)
-    return MutationScore(seed, killed, survived, equivalent, score, MUTATION_GOAL, met, survivors)
+    return MutationScore(
+        seed,
+        tuple(map(str, report["ips"])),
+        killed,
+        survived,
+        equivalent,
+        score,
+        MUTATION_GOAL,
+        met,
+        survivors,
+    )
 
 
 def _proof(item: Any) -> Proof:

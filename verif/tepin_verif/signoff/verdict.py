@@ -37,6 +37,8 @@ def verdict_of(
     not_run = [f"benches ({', '.join(absent)})"] if absent else []
     if mutation is None:
         not_run.append("mutation")
+    elif spared := [review.ip for review in reviews if review.ip not in mutation.ips]:
+        not_run.append(f"mutation ({', '.join(spared)})")
     if proofs is None:
         not_run.append("proofs")
     elif unproved := sorted(planned - {proof.name for proof in proofs}):
