@@ -131,7 +131,7 @@ def test_a_hole_fails_only_the_sign_off(regress):
     ("options", "changes", "shortfall"),
     [
         (["--seeds", 1], {}, "network: toggle coverage is 0.0%, short of 95%"),
-        (["--config", "tiny"], {}, "network: it did not run on three, as its plan asks"),
+        (["--config", "tiny"], {}, "network: chips of its plan were not run: three"),
         ([], {"mutation": MUTATION | {"killed": 48}}, "97.9% of the mutants were killed, short of 98%"),
         ([], {"proof": PROOF | {"status": "vacuous"}}, "the proof flits is not proved: vacuous"),
     ],

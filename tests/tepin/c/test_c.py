@@ -97,7 +97,7 @@ def test_each_macro_encodes_its_instruction(build, level):
     program = load_executable(
         build(f"{head}int main(void) {{{''.join(calls)} return 0; }}", level), PRESETS["tiny"]
     )
-    code = (segment for segment in program.slices[0].segments if segment.kind == "code")
+    code = (segment for segment in program.slices[0].segments if segment.section == "code")
     words = [word for segment in code for word in np.frombuffer(segment.data, np.uint32).tolist()]
     opcodes = {word & 0x7F for word in expected}
     assert [word for word in words if word & 0x7F in opcodes] == expected

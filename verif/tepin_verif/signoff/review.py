@@ -77,7 +77,7 @@ def review(plan: Plan, results: Sequence[RunResult], proofs: Sequence[Proof]) ->
     absent = [name for name, chip in plan.chips.items() if chip not in ran]
     shortfalls = (
         not plan.rules and "it has no plan",
-        absent and f"it did not run on {', '.join(absent)}, as its plan asks",
+        absent and f"chips of its plan were not run: {', '.join(absent)}",
         failed and f"{failed} of its tests failed",
         errors and f"{errors} of its runs gave no result",
         not functional.met and f"functional coverage is {functional.percent}%, short of {functional.goal}%",
