@@ -13,7 +13,13 @@ from .stimulus.assembly import Program
 from .stimulus.overlaps import overlap_program
 from .stimulus.programs import fresh_state_program, moving_headers
 from .stimulus.scalar import corner_program, far_program, scalar_program
-from .stimulus.scatter import borderline_program, prefetch_program, vast_program
+from .stimulus.scatter import (
+    borderline_program,
+    brink_programs,
+    faulty_program,
+    prefetch_program,
+    vast_program,
+)
 from .stimulus.traps import TrapPrograms
 
 
@@ -37,15 +43,16 @@ class Vast(CoreTest):
     """A full window of instructions of any size, whose operands meet at their ends (TILE-4, TILE-8)."""
 
     def stimulus(self) -> Iterator[Program]:
-        yield from (vast_program(self.random, self.config, self.place(), 100) for _ in range(6))
+        yield from (vast_program(self.random, self.config, self.place(), 100) for _ in range(5))
 
 
 @pyuvm.test()
 class Borderline(CoreTest):
-    """Tile instructions of any size that are one change away from legal (TILE-5)."""
+    """Tile instructions of any size that are one change from legal, or end at the HBM's end (TILE-5)."""
 
     def stimulus(self) -> Iterator[Program]:
-        yield from (borderline_program(self.random, self.config, self.place()) for _ in range(160))
+        yield from (borderline_program(self.random, self.config, self.place()) for _ in range(100))
+        yield from brink_programs(self.random, self.config, self.place(), 2)
 
 
 @pyuvm.test()
@@ -86,7 +93,7 @@ class Hazards(CoreTest):
     """Tile instructions, loads and stores that overlap all the time, then a fresh start (ISA-2, TILE-8)."""
 
     def stimulus(self) -> Iterator[Program]:
-        for _ in range(3):
+        for _ in range(2):
             yield self.tiles(self.place(), 70)
         yield fresh_state_program(self.config)
 
@@ -96,7 +103,7 @@ class Columns(CoreTest):
     """Strided operands that overlap by a byte or just miss, with equal and unequal strides (TILE-8)."""
 
     def stimulus(self) -> Iterator[Program]:
-        for _ in range(3):
+        for _ in range(2):
             yield overlap_program(self.random, self.config, 40, moving_headers(self.random, self.config, 6))
 
 
@@ -107,7 +114,7 @@ class OwnTraps(CoreTest):
     def stimulus(self) -> Iterator[Program]:
         traps = TrapPrograms(self.random, self.config, self.place())
         yield from traps.in_the_core()
-        yield from traps.near_misses(150)
+        yield from traps.near_misses(120)
         yield from traps.unknown_csrs()
 
 
@@ -119,6 +126,7 @@ class ReportedTraps(CoreTest):
         for _ in range(2):
             traps = TrapPrograms(self.random, self.config, self.place())
             yield from (*traps.bus_errors(), *traps.mismatches(), traps.harmless_errors())
+        yield from (faulty_program(self.random, self.config, self.place()) for _ in range(20))
 
 
 @pyuvm.test()

@@ -86,6 +86,7 @@ class ControlCollector(collector.Collector):
             self.ended(seen, self.rig.prediction.trace[: seen.retired])
 
     def ended(self, ending: Ending, executed: list[Executed]) -> None:
+        self._last = ending.status
         activities = [activity.name for activity in BUSY_ACTIVITIES if activity in self._activities]
         # A faulting word never retires, and a run that is stopped may be ahead of a fault.
         self.sample(instruction=names_of(executed) & set(INSTRUCTION.bins), activity=activities)

@@ -151,7 +151,7 @@ class StatusScoreboard(base.Scoreboard):
         self.context.wires.reset_hooks.append(self._reset)
 
     def _reset(self) -> None:
-        self._at_rest = (State.IDLE, Cause.NONE, 0)
+        self._at_rest: tuple[int, int, int] = (State.IDLE, Cause.NONE, 0)
 
     def started(self, _: Fields) -> None:
         self._place = 0
@@ -249,6 +249,9 @@ class ProgramTest(base.BenchTest):
 
             await self.interrupt((self.tiles(self.place(), 24) for _ in range(50)), now)
             await self.play([fresh_state_program(self.config), self.tiles(self.place(), 4)])
+        for _ in range(3):
+            programs = (scalar_program(self.random, self.place(), 100) for _ in range(2))
+            await self.interrupt(programs, self.random.randint(400, 700))
 
 
 def _ending(status: Fields) -> tuple[str, str, str]:

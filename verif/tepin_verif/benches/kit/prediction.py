@@ -175,8 +175,11 @@ def predict(
         elif command and command.unit == Unit.COLLECTIVE:
             step.exchange = exchange(random, config, index, recorder, command)
             endpoint.receive(config, recorder, command, step.exchange.down)
+        if command and command.unit == Unit.COLLECTIVE:
             if collectives == program.mismatch:
-                step.exchange.down, step.cause = [collective.MISMATCH], Cause.COLLECTIVE_MISMATCH
+                step.cause = Cause.COLLECTIVE_MISMATCH
+                if step.exchange:
+                    step.exchange.down = [collective.MISMATCH]
             collectives += 1
         if isinstance(event, Fault):
             step.cause = event.cause

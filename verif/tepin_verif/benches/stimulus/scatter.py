@@ -1,16 +1,18 @@
 """Programs whose operands lie all over the HBM, with strides and sizes of every length (TILE-4, TILE-5)."""
 
+from collections import Counter
+from collections.abc import Hashable, Iterator
 from dataclasses import replace
 from random import Random
 
-from tepin_spec.config import ChipConfig
-from tepin_spec.isa import MAX_DIMENSION, Collective, Format, Scope, VectorOp
+from tepin_spec.config import LINE_BYTES, ChipConfig
+from tepin_spec.isa import MAX_DIMENSION, Collective, Format, Scope, Unit, VectorOp
 
 from .assembly import CODE_BYTES, DATA_BYTES, WORD_MASK, Assembly, Program
 from .operations import COLLECTIVES, collective_header, collective_op, tensor_forms, tensor_op, vector_op
 from .placement import alignment, filled
 from .programs import scalar_access, start_log
-from .tiles import Operand, TileOp
+from .tiles import REDUCTIONS, Operand, TileOp
 from .values import Flavour
 
 _REMEMBERED_EDGES = 12
@@ -48,7 +50,8 @@ def any_length(random: Random, limit: int) -> int:
 
 def scattered_program(random: Random, config: ChipConfig, base: int, length: int) -> Program:
     """Small instructions on far-flung operands, queued behind slow ones so that they fill the window."""
-    code, placer, extent = Assembly(base), Scatter(random, config), []
+    code, placer = Assembly(base), Scatter(random, config)
+    extent: list[tuple[int, int]] = []
     start_log(code)
     own = range(base, base + CODE_BYTES + DATA_BYTES)
     for step in range(length):
@@ -81,12 +84,59 @@ def vast_program(random: Random, config: ChipConfig, base: int, length: int) -> 
     return replace(code.finish("a program of vast operands"), hollow=True)
 
 
+def faulty_program(random: Random, config: ChipConfig, base: int) -> Program:
+    """A chain that fills the window, with a few instructions near its end that meet errors (TRAP-2)."""
+    code, placer = Assembly(base), Scatter(random, config)
+    link = Operand(code.data)
+    for _ in range(random.randint(1, config.issue_window)):
+        code.tile(TileOp(VectorOp.VMOV, 1, 1, 0, {"d": link, "a": link}))
+    bad_lines, collectives = set(), 0
+    for _ in range(5):
+        code.tile(op := _vast_op(placer, config))
+        collectives += isinstance(op.op, Collective)
+        if op.slots and random.random() < 0.4:
+            bad_lines.add(op.slots["d"].address // LINE_BYTES)
+    code.emit("barrier")
+    program = code.finish("a program with faults deep in the window")
+    mismatch = random.randint(0, collectives)
+    return replace(program, hollow=True, trap=None, bad_reads=frozenset(bad_lines), mismatch=mismatch)
+
+
 def borderline_program(random: Random, config: ChipConfig, base: int) -> Program:
     """Instructions that are legal but for one change, which TILE-5 may or may not refuse."""
     code, placer = Assembly(base), Scatter(random, config)
     for _ in range(4):
-        code.tile(_changed(random, config, _vast_op(placer, config)))
+        code.tile(_changed(random, _vast_op(placer, config)))
     return replace(code.finish("a program of borderline instructions"), hollow=True, trap=None)
+
+
+def brink_programs(random: Random, config: ChipConfig, base: int, rounds: int) -> Iterator[Program]:
+    """A region ends with the HBM, and then an element past it, for each kind of region (TILE-4, TILE-5)."""
+    placer, seen = Scatter(random, config), Counter[Hashable]()
+    for _ in range(150 * rounds):
+        op = _vast_op(placer, config)
+        family = op.op if op.unit != Unit.VECTOR else op.op in REDUCTIONS
+        for slot, operand in op.slots.items():
+            for scales in range(1 if op.op is Collective.ALLGATHER else len(op.regions(slot))):
+                seen[kind := (op.unit, family, slot, operand.format, operand.broadcast, scales)] += 1
+                if seen[kind] <= rounds:
+                    code = Assembly(base)
+                    for past in (False, True):
+                        code.tile(at_the_brink(config, op, slot, scales=bool(scales), past=past))
+                    name = f"slot {slot} of {op} at the end of the HBM"
+                    yield replace(code.finish(name), hollow=True, trap=None)
+
+
+def at_the_brink(config: ChipConfig, op: TileOp, slot: str, *, scales: bool, past: bool) -> TileOp:
+    """Moves a slot's elements or scales so that they end with the HBM, or one element `past` it."""
+    placed, last = op.slots[slot], op.regions(slot)[-1 if op.op is Collective.ALLGATHER else scales]
+    end = last.address + (last.rows - 1) * last.stride + last.size
+    shift = config.hbm_bytes - end + past * alignment(None if scales else placed.format)
+    if scales:
+        moved = replace(placed, scale_address=placed.scale_address + shift & WORD_MASK)
+    else:
+        moved = replace(placed, address=placed.address + shift & WORD_MASK)
+    return replace(op, slots={**op.slots, slot: moved})
 
 
 def prefetch_program(random: Random, config: ChipConfig, base: int) -> Program:
@@ -133,7 +183,7 @@ def _vast_op(placer: Scatter, config: ChipConfig) -> TileOp:
     return collective_op(placer, collective_header(random, config, op, scope, m, n))
 
 
-def _changed(random: Random, config: ChipConfig, op: TileOp) -> TileOp:
+def _changed(random: Random, op: TileOp) -> TileOp:
     if not op.slots:
         return op
     if random.random() < 0.2:
@@ -151,12 +201,4 @@ def _changed(random: Random, config: ChipConfig, op: TileOp) -> TileOp:
         replace(old, stride=old.stride ^ random.choice((1, 2))),
         replace(old, stride=old.stride ^ 1 << random.randrange(16, 32)),
     ]
-    regions = op.regions(slot)
-    for plane, region in enumerate(regions[-1:] if op.op is Collective.ALLGATHER else regions):
-        room = config.hbm_bytes - region.address - (region.rows - 1) * region.stride - region.size
-        for shift in (room, room + alignment(None if plane else old.format)):
-            if plane:
-                choices.append(replace(old, scale_address=old.scale_address + shift & WORD_MASK))
-            else:
-                choices.append(replace(old, address=old.address + shift & WORD_MASK))
     return replace(op, slots={**op.slots, slot: random.choice(choices)})

@@ -9,10 +9,11 @@ from tepin_spec.config import LINE_BYTES, ChipConfig
 from tepin_spec.isa import INSTRUCTIONS, Collective, Csr, Format, Scope, TensorOp, VectorOp, decode, encode
 from tepin_spec.machine import Cause
 
-from .assembly import T0, T1, WORD_MASK, Assembly, Program
+from .assembly import T0, T1, Assembly, Program
 from .operations import BF16_MODE, collective_header, tensor_op, vector_op
 from .placement import Arena, operand
-from .tiles import BITS, Operand, TileOp
+from .scatter import at_the_brink
+from .tiles import Operand, TileOp
 
 _F32 = Format.F32
 _PAST = 1 << 32
@@ -204,7 +205,9 @@ class TrapPrograms:
             "a last row that wraps": _with(replace(total, m=3), "a", stride=0x8000_0000),
             "a huge product of rows and stride": _with(replace(total, m=0x8001), "b", stride=0x2_0000),
             **{
-                f"slot {slot} of {op.name}{', scales' * plane}": self._one_too_far(op, slot, plane)
+                f"slot {slot} of {op.name}{', scales' * plane}": at_the_brink(
+                    config, op, slot, scales=bool(plane), past=True
+                )
                 for op, slot, plane in (
                     *((product, "a", 0), (product, "d", 0), (replace(product, op=TensorOp.MMA_NN), "b", 0)),
                     *((mx, "b", 0), (mx, "a", 1), (mx, "b", 1), (quantise, "d", 0), (quantise, "d", 1)),
@@ -218,16 +221,6 @@ class TrapPrograms:
             (Cause.BAD_ADDRESS, addresses),
         ):
             yield from ((name, cause, op) for name, op in ops.items())
-
-    def _one_too_far(self, op: TileOp, slot: str, plane: int) -> TileOp:
-        """Moves a slot's elements (0) or scales (1) so that they end one element past the HBM."""
-        placed, regions = op.slots[slot], op.regions(slot)
-        last = regions[-1 if op.op is Collective.ALLGATHER else plane]
-        step = 1 if plane else max(1, BITS[placed.format] // 8)
-        shift = self.config.hbm_bytes + step - (last.starts[-1] + last.size)
-        if plane:
-            return _with(op, slot, scale_address=placed.scale_address + shift & WORD_MASK)
-        return _with(op, slot, address=placed.address + shift & WORD_MASK)
 
     def _product(self, arena: Arena) -> TileOp:
         return tensor_op(arena, TensorOp.MM_NT, BF16_MODE, 3, 5, 24)
