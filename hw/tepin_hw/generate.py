@@ -4,7 +4,7 @@ import importlib
 import re
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,7 @@ from tepin_spec.errors import InputError
 from tepin_spec.files import write_atomically
 
 from .hierarchy import Recipe
+from .manifest import MANIFEST, MANIFEST_START, Origin, manifest_text
 from .verilog.library import Library, Rewrite
 from .verilog.support import assertion_checker, verilator_configuration
 from .verilog.tidy import split_modules
@@ -41,11 +42,15 @@ _IP_CLASSES = {
 
 @dataclass(frozen=True)
 class Design:
-    """Verilog in memory: the top module's name, each file's text by name, and Verilator's `.vlt` text."""
+    """Verilog in memory: the top module's name, each file's text by name, and Verilator's `.vlt` text.
+
+    An IP also has the `origin` that its manifest needs.
+    """
 
     top: str
     files: dict[str, str]
     vlt: str
+    origin: Origin | None = None
 
     @property
     def vlt_name(self) -> str:
@@ -61,7 +66,16 @@ def emit(
     rewrite: Rewrite | None = None,
 ) -> Design:
     """The design of one IP. Its top module is `prefix` followed by `ip`."""
-    return _emit(recipe_of(config, ip), ip, prefix, assertions, rewrite)
+    recipe = recipe_of(config, ip)
+    if not _PREFIX.fullmatch(prefix):
+        raise InputError(
+            f"the prefix must be a letter and up to 31 more letters, digits or underscores, not {prefix!r}"
+        )
+    library = Library(prefix=prefix, assertions=assertions, rewrite=rewrite)
+    design = _convert(library, library.module_for(recipe, ip), prefix)
+    products = {entry.name: entry.products for entry in library.entries if entry.products}
+    spares = {entry.name: entry.spares for entry in library.entries}
+    return replace(design, origin=Origin(config, products, spares))
 
 
 def recipe_of(config: ChipConfig, ip: str) -> Recipe:
@@ -74,18 +88,11 @@ def recipe_of(config: ChipConfig, ip: str) -> Recipe:
 
 def emit_block(kind: Callable[..., wiring.Component], /, *args: Any, **kwargs: Any) -> Design:
     """The design of any component, `kind(*args, **kwargs)`, for testing or measuring it alone."""
-    return _emit(Recipe(kind, args, kwargs), None, "tepin_", True)
+    library = Library(prefix="tepin_", assertions=True)
+    return _convert(library, library.module_for(Recipe(kind, args, kwargs)), "tepin_")
 
 
-def _emit(
-    recipe: Recipe, name: str | None, prefix: str, assertions: bool, rewrite: Rewrite | None = None
-) -> Design:
-    if not _PREFIX.fullmatch(prefix):
-        raise InputError(
-            f"the prefix must be a letter and up to 31 more letters, digits or underscores, not {prefix!r}"
-        )
-    library = Library(prefix=prefix, assertions=assertions, rewrite=rewrite)
-    top = library.module_for(recipe, name)
+def _convert(library: Library, top: str, prefix: str) -> Design:
     modules = {library.checker: assertion_checker(library.checker)} if library.checker else {}
     with ThreadPoolExecutor(_YOSYS_JOBS) as pool:
         for verilog in pool.map(to_verilog, [entry.rtlil for entry in library.entries]):
@@ -98,12 +105,14 @@ def _emit(
 
 
 def write_design(design: Design, out_dir: Path) -> None:
-    """Writes the Verilog, the `.vlt` file and `files.f`, and removes what an earlier design left.
+    """Writes the Verilog, the `.vlt` file, `files.f` and the manifest, and removes an earlier design.
 
     A file counts as generated if it starts with Tepin's banner. No other file is replaced or removed.
     """
     listing = _BANNER + "".join(f"{name}\n" for name in design.files)
     contents = {**design.files, design.vlt_name: design.vlt, FILE_LIST: listing}
+    if design.origin:
+        contents[MANIFEST] = manifest_text(design.top, design.files, design.origin)
     for name in contents:
         if (out_dir / name).exists() and not _is_generated(out_dir / name):
             raise InputError(
@@ -112,13 +121,14 @@ def write_design(design: Design, out_dir: Path) -> None:
     for name, text in contents.items():
         write_atomically(out_dir / name, text)
     for path in out_dir.iterdir():
-        if path.name not in contents and path.suffix in (".v", ".vlt") and _is_generated(path):
+        if path.name not in contents and path.suffix in (".v", ".vlt", ".json") and _is_generated(path):
             path.unlink()
 
 
 def _is_generated(path: Path) -> bool:
+    start = MANIFEST_START if path.name == MANIFEST else _BANNER
     try:
         with path.open("rb") as file:
-            return file.read(len(_BANNER)) == _BANNER.encode()
+            return file.read(len(start)) == start.encode()
     except OSError:
         return False

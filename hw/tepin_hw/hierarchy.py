@@ -1,16 +1,23 @@
 """Places a component as a Verilog module of its own, which is elaborated once however often it is used."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, ParamSpec, Protocol, TypeVar, runtime_checkable
 
 from amaranth import ClockSignal, Elaboratable, Instance, Module, ResetSignal, Value
 from amaranth.lib import wiring
 
-from .interfaces import terminals
+from .interfaces import Terminal, terminals
+
+# Amaranth numbers the bits of a module's inputs, and of an instance's outputs, in 16 bits. Two constants,
+# `clk` and `rst` take four of the numbers.
+MAX_BITS = 2**16 - 4
+OVERFLOW = "overflow"
+"""The type of an instance that only holds more ports of another. `verilog.library` joins the two."""
 
 Arguments = ParamSpec("Arguments")
 Block = TypeVar("Block", bound=wiring.Component)
+_Connection = tuple[str, str, Value]
 
 
 @dataclass(frozen=True)
@@ -49,28 +56,51 @@ def place(
     In Amaranth's simulator it is an ordinary submodule. Arguments are compared with `==`, so they must be
     plain data: numbers, layouts, a `ChipConfig`.
     """
-    placement = _Placement(Recipe(kind, args, kwargs), ClockSignal())
-    m.submodules[name] = placement
-    return placement.component
+    return _place(m, name, Recipe(kind, args, kwargs), ClockSignal())
 
 
 def place_on_clock(m: Module, name: str, clock: Value, kind: Callable[..., Block], /, *args: Any) -> Block:
     """`place`, with `clock` on the instance's `clk`. Amaranth's simulator keeps the domain's own clock."""
-    placement = _Placement(Recipe(kind, args, {}), clock)
-    m.submodules[name] = placement
-    return placement.component
+    return _place(m, name, Recipe(kind, args, {}), clock)
+
+
+def _place(m: Module, name: str, recipe: Recipe, clock: Value) -> Any:
+    component = recipe.build()
+    # In Verilog this copy only lends its ports, which Amaranth would report as a forgotten submodule.
+    component._MustUse__silence = True
+    first, *others = _parts(terminals(component))
+    m.submodules[name] = _Placement(recipe, component, clock, first)
+    for number, ports in enumerate(others):
+        m.submodules[f"{name}__{number}"] = _Overflow(ports)
+    return component
+
+
+def _parts(ports: Iterable[Terminal]) -> list[list[_Connection]]:
+    """The ports in order, cut wherever an instance would have too many outputs."""
+    parts: list[list[_Connection]] = [[]]
+    bits = 0
+    for port in ports:
+        if port.output and (bits := bits + len(port.value)) > MAX_BITS:
+            parts.append([])
+            bits = len(port.value)
+        parts[-1].append(("o" if port.output else "i", port.name, port.value))
+    return parts
 
 
 class _Placement(Elaboratable):
-    def __init__(self, recipe: Recipe, clock: Value) -> None:
-        self._recipe, self._clock = recipe, clock
-        self.component = recipe.build()
-        # In Verilog this copy only lends its ports, which Amaranth would report as a forgotten submodule.
-        self.component._MustUse__silence = True
+    def __init__(self, recipe: Recipe, component: Any, clock: Value, ports: list[_Connection]) -> None:
+        self._recipe, self._component, self._clock, self._ports = recipe, component, clock, ports
 
     def elaborate(self, platform: object) -> Elaboratable:
         if not isinstance(platform, Emitter):
-            return self.component
-        ports = [("o" if port.output else "i", port.name, port.value) for port in terminals(self.component)]
+            return self._component
         clocking = [("i", "clk", self._clock), ("i", "rst", ResetSignal())]
-        return Instance(platform.module_for(self._recipe), *clocking, *ports)
+        return Instance(platform.module_for(self._recipe), *clocking, *self._ports)
+
+
+class _Overflow(Elaboratable):
+    def __init__(self, ports: list[_Connection]) -> None:
+        self._ports = ports
+
+    def elaborate(self, platform: object) -> Elaboratable:
+        return Instance(OVERFLOW, *self._ports) if isinstance(platform, Emitter) else Module()

@@ -1,14 +1,13 @@
 import re
 
 import pytest
-from amaranth import Module, Signal
+from amaranth import Cat, Module, Signal
 from amaranth.lib import memory, wiring
 from amaranth.lib.wiring import In, Out
 
 from tepin_hw.generate import emit, emit_block, write_design
-from tepin_hw.hierarchy import place
+from tepin_hw.hierarchy import MAX_BITS, place
 from tepin_hw.lib.assertion import require
-from tepin_hw.verilog.library import MAX_BITS
 from tepin_spec.config import PRESETS
 from tepin_spec.errors import InputError
 
@@ -100,8 +99,8 @@ def test_verilog_needs_reset_holds_registers_and_asserts(run_tool, tmp_path, cyc
 
 
 class Wide(wiring.Component):
-    def __init__(self, count, bits, flow=In):
-        super().__init__({"words": flow(bits).array(count), "last": Out(1)})
+    def __init__(self, count, bits):
+        super().__init__({"words": In(bits).array(count), "last": Out(1)})
 
     def elaborate(self, platform):
         m = Module()
@@ -109,12 +108,26 @@ class Wide(wiring.Component):
         return m
 
 
-class WideParent(wiring.Component):
-    unused: In(1)
+class Fanout(wiring.Component):
+    """The top bit of word n is bit n of `code`."""
+
+    words: Out(8).array(3)
+    code: In(3)
 
     def elaborate(self, platform):
         m = Module()
-        place(m, "child", Wide, 2, 40_000, Out)
+        m.d.comb += [word[-1].eq(bit) for word, bit in zip(self.words, self.code, strict=True)]
+        return m
+
+
+class Echo(wiring.Component):
+    code: In(3)
+    echo: Out(3)
+
+    def elaborate(self, platform):
+        m = Module()
+        child = place(m, "child", Fanout)
+        m.d.comb += [child.code.eq(self.code), self.echo.eq(Cat(word[-1] for word in child.words))]
         return m
 
 
@@ -124,11 +137,19 @@ def test_a_module_may_have_more_inputs_than_amaranth_numbers(run_tool, tmp_path)
     assert run_tool("yosys", tmp_path, "-q", "-p", proof) == (0, "")
 
 
-def test_widths_past_amaranths_limits_are_refused_by_name():
+def test_a_placed_module_may_have_more_outputs_than_amaranth_numbers(run_tool, tmp_path, monkeypatch):
+    """With the limit lowered, for speed. The largest chip passes the true one (test_full_scale.py)."""
+    monkeypatch.setattr("tepin_hw.hierarchy.MAX_BITS", 10)
+    design = emit_block(Echo)
+    assert sorted(design.files) == ["tepin_echo.v", "tepin_fanout.v"]
+    write_design(design, tmp_path)
+    proof = "read_verilog *.v; hierarchy -check -top tepin_echo; flatten; sat -verify -prove echo code"
+    assert run_tool("yosys", tmp_path, "-q", "-p", proof) == (0, "")
+
+
+def test_a_port_past_amaranths_limit_is_refused_by_name():
     with pytest.raises(InputError, match="tepin_wide would have 65,533 bits in the port words_0"):
         emit_block(Wide, 1, MAX_BITS + 1)
-    with pytest.raises(InputError, match="tepin_wide would have 80,001 bits in its outputs"):
-        emit_block(WideParent)
 
 
 class Rom(wiring.Component):

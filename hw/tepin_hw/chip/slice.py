@@ -23,6 +23,8 @@ class Slice(IP):
 
     def __init__(self, config: ChipConfig) -> None:
         super().__init__("slice", config)
+        # HOST-7: the last units are fused off at reset.
+        self.spares = tuple(f"tensor{n}" for n in range(config.tensor_units, config.built_tensor_units))
 
     def elaborate(self, platform: object) -> Module:
         m = Module()

@@ -3,7 +3,6 @@
 from amaranth import Module
 
 from tepin_spec.config import ChipConfig
-from tepin_spec.ports import channels
 
 from ..hierarchy import place
 from ..host.registers import HostRegisters
@@ -11,7 +10,6 @@ from ..interfaces import IP
 from ..mesh.mesh import Mesh
 from ..network.tree import Network
 from ..scaleup.port import ScaleUp
-from ..verilog.library import MAX_BITS
 from .nets import PACKET_CHANNELS, Nets
 from .slice import Slice
 
@@ -27,7 +25,7 @@ class Top(IP):
         nets = Nets(self)
         nets.add(place(m, "host", HostRegisters, self.config))
         nets.add(place(m, "network", Network, self.config))
-        nets.add(self._add_mesh(m))
+        nets.add(place(m, "mesh", Mesh, self.config))
         to_mesh = {channel: f"port_{channel}" for channel in PACKET_CHANNELS}
         nets.add(place(m, "scaleup", ScaleUp, self.config), renamed=to_mesh)
         for index in range(self.config.slices):
@@ -37,11 +35,3 @@ class Top(IP):
             nets.add(member, prefix=f"slice{index}_", renamed={**links, "system": "system", "slice": None})
         nets.connect(m)
         return m
-
-    def _add_mesh(self, m: Module) -> Mesh:
-        """A mesh with more outputs than an instance may have is a plain submodule. It is only wiring."""
-        pins = (pin for channel in channels("mesh", self.config).values() for pin in channel.pins())
-        if sum(pin.width for pin in pins if pin.output) <= MAX_BITS:
-            return place(m, "mesh", Mesh, self.config)
-        m.submodules.mesh = mesh = Mesh(self.config)
-        return mesh

@@ -25,6 +25,7 @@ _BF16_UNIT = -280
 _FP4_SUM = signed(14)
 _FP4_GUARD_BITS = 27
 _FAR = 63
+_MODE_NAMES = {Mode.BF16: "bf16", Mode.FP8: "mxfp8", Mode.MIXED: "mxfp8_mxfp4", Mode.FP4: "mxfp4"}
 
 
 class TensorLane(wiring.Component):
@@ -32,12 +33,14 @@ class TensorLane(wiring.Component):
 
     It takes `accumulator` `ADDEND_LATENCY` cycles after the beat that completes an addend, and gives `result`
     the adder's latency after that. Every mode has the same latency, so any beat may follow any other.
+    Once it is elaborated, `products` has the multipliers that were built for each mode.
     """
 
     ADDEND_LATENCY = 3 + Fp32Rounder.LATENCY
 
     def __init__(self, *, e5m2: bool) -> None:
         self._sum_bits = _E5M2_SUM_BITS if e5m2 else _E4M3_SUM_BITS
+        self.products: dict[str, int] = {}
         super().__init__(
             {
                 "row": In(elements.row_signature(e5m2)),
@@ -54,6 +57,7 @@ class TensorLane(wiring.Component):
         m.submodules.adder = adder = Fp32Adder()
         products, terms = Products(self._sum_bits), _Terms(self._sum_bits)
         products.load(m, self.row, Cat(self.column), self.scales)
+        self.products = {name: products.built[mode] for mode, name in _MODE_NAMES.items()}
         terms.load(m, products)
         _total(m, terms, rounder)
         m.d.comb += [

@@ -56,11 +56,12 @@ class Products:
 
     In the MX modes they are exact integers in four `partial_sums`, whose unit is 2^`exponent`, or
     2^`second_exponent` for MXFP4's second block. In BF16 they are TU-5's `magnitudes`, `exponents` and
-    `signs`, and `exponent` is the largest.
+    `signs`, and `exponent` is the largest. `load` notes in `built` how many products it makes for each mode.
     """
 
     def __init__(self, sum_bits: int) -> None:
         self._product_bits = sum_bits - exact_log2(MX_BLOCK)
+        self.built: dict[Mode, int] = {}
         self.valid = Signal(name="products_valid")
         self.mode = register("products_mode", Mode)
         self.second_half = register("products_second_half", 1)
@@ -99,6 +100,7 @@ class Products:
             infinity = Mux(fp32.is_nan(a) | fp32.is_nan(b) | zero, NAN, Mux(negative, NEGATIVE, POSITIVE))
             infinities.append(Mux(fp32.is_finite(a) & fp32.is_finite(b), 0, infinity))
             exponents.append(exponent)
+        self.built[Mode.BF16] = len(exponents)
 
         m.d.sync += [
             self.exponent.eq(reduce_tree(lambda x, y: Mux(x > y, x, y), exponents)),
@@ -114,12 +116,13 @@ class Products:
 
         with m.If(row.mode == Mode.FP4):
             pairs = zip(row.elements.fp4, e2m1, strict=True)
-            self._sum_in_parts(m, [(a.sign ^ b[3], a.magnitude * e2m1_magnitude(b)) for a, b in pairs])
+            terms = [(a.sign ^ b[3], a.magnitude * e2m1_magnitude(b)) for a, b in pairs]
+            self._sum_in_parts(m, Mode.FP4, terms)
             m.d.sync += self.second_exponent.eq(row.exponents[1] + scales[1])
         with m.Elif(row.mode == Mode.MIXED):
             pairs = zip(row.elements.fp8, e2m1[:MIXED_PRODUCTS], strict=True)
             terms = [(a.sign ^ b[3], a.significand * e2m1_magnitude(b) << a.shift) for a, b in pairs]
-            self._sum_in_parts(m, terms)
+            self._sum_in_parts(m, Mode.MIXED, terms)
         with m.Else():
             terms, specials = [], []
             for index, code in enumerate(fields(column, 8, FP8_PRODUCTS)):
@@ -127,10 +130,11 @@ class Products:
                 magnitude = a.significand * b.significand << a.shift + b.shift
                 terms.append((a.sign ^ code[7], magnitude[: self._product_bits]))
                 specials.append(b.special)
-            self._sum_in_parts(m, terms)
+            self._sum_in_parts(m, Mode.FP8, terms)
             m.d.sync += self.infinities.eq(Mux(special | reduce_tree(operator.or_, specials), NAN, 0))
 
-    def _sum_in_parts(self, m: Module, terms: Sequence[Term]) -> None:
+    def _sum_in_parts(self, m: Module, mode: Mode, terms: Sequence[Term]) -> None:
         size = len(terms) // _PARTIAL_SUMS
+        self.built[mode] = size * len(self.partial_sums)
         for index, partial in enumerate(self.partial_sums):
             m.d.sync += partial.eq(signed_sum(terms[index * size : (index + 1) * size], len(partial)))

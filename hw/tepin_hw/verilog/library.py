@@ -1,8 +1,8 @@
 """Elaborates a component, and each distinct component placed under it, to RTLIL."""
 
 import re
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 from amaranth import ClockDomain, Fragment, Signal
@@ -13,12 +13,10 @@ from amaranth.lib import wiring
 
 from tepin_spec.errors import InputError
 
-from ..hierarchy import Recipe
+from ..hierarchy import MAX_BITS, OVERFLOW, Recipe
 from ..interfaces import terminals
 
-# Amaranth numbers the bits of a module's inputs, and of an instance's outputs, in 16 bits. Two constants,
-# `clk` and `rst` take four of the numbers.
-MAX_BITS = 2**16 - 4
+_OVERFLOW_CELL = re.compile(rf"^ *end\s+cell \\{OVERFLOW} \S+\n", re.MULTILINE)
 
 Rewrite = Callable[[Recipe, Fragment], None]
 """Edits each distinct component in place, once it is elaborated."""
@@ -26,7 +24,10 @@ Rewrite = Callable[[Recipe, Fragment], None]
 
 @dataclass
 class Entry:
-    """One distinct component. `placements` counts the places in the source that instantiate it."""
+    """One distinct component. `placements` counts the places in the source that instantiate it.
+
+    `products` and `spares` are the component's attributes of those names: see `manifest.Origin`.
+    """
 
     recipe: Recipe
     name: str
@@ -34,6 +35,8 @@ class Entry:
     inline: bool
     placements: int = 0
     rtlil: str = ""
+    products: Mapping[str, int] = field(default_factory=dict)
+    spares: tuple[str, ...] = ()
 
 
 class Library:
@@ -70,7 +73,8 @@ class Library:
         fragment = Fragment.get(component, self)
         if self._rewrite:
             self._rewrite(recipe, fragment)
-        _check_widths(component, entry.name, placed=entry is not self.entries[0])
+        entry.products, entry.spares = getattr(component, "products", {}), getattr(component, "spares", ())
+        _check_widths(component, entry.name)
         entry.rtlil = _convert(component, fragment, entry.name)
         return entry
 
@@ -91,7 +95,7 @@ def _convert(component: wiring.Component, fragment: Fragment, name: str) -> str:
         "rst": (domain.rst, PortDirection.Input),
     }
     # An input that comes through an I/O buffer is numbered on its own, which lifts the limit on their sum.
-    buffered = _bits(component, output=False) > MAX_BITS
+    buffered = sum(len(port.value) for port in terminals(component) if not port.output) > MAX_BITS
     for port in terminals(component):
         if buffered and not port.output:
             pad = IOPort(len(port.value), name=port.name)
@@ -102,7 +106,8 @@ def _convert(component: wiring.Component, fragment: Fragment, name: str) -> str:
         fragment.add_statements("comb", pin.eq(port.value) if port.output else port.value.eq(pin))
         ports[port.name] = (pin, PortDirection.Output if port.output else PortDirection.Input)
     text, _ = rtlil.convert_fragment(fragment, ports, name, emit_src=False)
-    return text
+    # An overflow is the cell after the instance that it continues, so this gives its ports to that one.
+    return _OVERFLOW_CELL.sub("", text)
 
 
 def _default_name(component: wiring.Component) -> str:
@@ -110,18 +115,11 @@ def _default_name(component: wiring.Component) -> str:
     return getattr(component, "module_name", snake_case)
 
 
-def _bits(component: wiring.Component, *, output: bool) -> int:
-    return sum(len(port.value) for port in terminals(component) if port.output == output)
-
-
-def _check_widths(component: wiring.Component, name: str, *, placed: bool) -> None:
-    """Amaranth would stop on either of these with a bare `AssertionError`."""
-    widths = {f"the port {port.name}": len(port.value) for port in terminals(component)}
-    if placed:
-        widths["its outputs"] = _bits(component, output=True)
-    for what, bits in widths.items():
-        if bits > MAX_BITS:
+def _check_widths(component: wiring.Component, name: str) -> None:
+    """Amaranth would stop with a bare `AssertionError`."""
+    for port in terminals(component):
+        if (bits := len(port.value)) > MAX_BITS:
             raise InputError(
-                f"{name} would have {bits:,} bits in {what}, and Amaranth allows {MAX_BITS:,}. "
-                "Choose fewer slices or narrower links, or split the module."
+                f"{name} would have {bits:,} bits in the port {port.name}, and Amaranth allows {MAX_BITS:,}. "
+                "Choose fewer slices or narrower links, or split the port."
             )
