@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from amaranth import Cat, Module, Signal, Value
+from amaranth import Cat, Module, Mux, Signal, Value
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
@@ -88,15 +88,19 @@ class HbmPort(wiring.Component):
         addresses = self._address_queue(m, "write_addresses", self.axi_aw)
         m.submodules.write_lines = lines = Fifo(_BEAT, 2)
         ready = addresses.ready & lines.input.ready
-        valid, bank, eviction = self._choose(m, "write_arbiter", self.evictions, ready)
+        valid, bank, chosen = self._choose(m, "write_arbiter", self.evictions, ready)
+        eviction = Signal(self._geometry.eviction)
+        m.d.comb += eviction.eq(chosen)
         # The other bytes are what the memory held before, or since power-up. They stay on the chip.
-        strobed = Cat(strobe.replicate(8) for strobe in eviction.strobes)
+        strobed = Cat(
+            Mux(strobe, eviction.data.word_select(n, 8), 0) for n, strobe in enumerate(eviction.strobes)
+        )
         m.d.comb += [
             addresses.valid.eq(valid & ready),
             addresses.p.id.eq(bank),
             addresses.p.address.eq(self._geometry.address(bank, eviction.set, eviction.tag)),
             lines.input.valid.eq(valid & ready),
-            lines.input.p.data.eq(eviction.data & strobed),
+            lines.input.p.data.eq(strobed),
             lines.input.p.strobes.eq(eviction.strobes),
             self.axi_w.valid.eq(lines.output.valid),
             self.axi_w.p.data.eq(lines.output.p.data),
