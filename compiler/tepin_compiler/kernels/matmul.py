@@ -1,10 +1,13 @@
 """A matrix product that keeps every tensor unit busy."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import pairwise
 
 from tepin_spec.config import ChipConfig
 
 from .. import language as tl
+from ..language.scalars import is_known
 
 _SHARE_FOR_A = 5 / 8  # of the L1. B and D pass through the rest.
 
@@ -32,14 +35,31 @@ class Units:
             return share
         return tl.smaller(share, max(1, self.room // (a.stride * self.tile_rows)) * self.tile_rows)
 
-    def width(self, columns: tl.Int) -> tl.Int:
-        """The columns that each unit takes of a product with few rows."""
-        return tl.round_up(tl.ceil_divide(columns, self.count), self.column_step)
+    def bands(self, rows: tl.Int) -> tl.Int:
+        """The fewest bands of rows, each within a tile if it can be, that share the units out evenly."""
+        divisors = [bands for bands in range(1, self.count) if self.count % bands == 0]
+        bands: tl.Int = 1
+        for fewer, more in pairwise(divisors):
+            bands = tl.larger(bands, more * tl.smaller((rows - 1) // (fewer * self.tile_rows), 1))
+        return bands
+
+    def width(self, columns: tl.Int, bands: tl.Int = 1) -> tl.Int:
+        """The columns that each unit takes of a product with few rows, which are cut into `bands`."""
+        return tl.round_up(tl.ceil_divide(columns, self.count // bands), self.column_step)
 
 
 def _kept(b: tl.Tile | tl.Transposed) -> tl.Tile | tl.Transposed:
     """Each tile of rows reads `b` again (TU-7), and the L1 would drop a stream's lines in between (MEM-6)."""
     return replace(b.tile, stream=False).T if isinstance(b, tl.Transposed) else replace(b, stream=False)
+
+
+def _cut(rows: tl.Int, bands: tl.Int) -> Iterator[slice]:
+    if is_known(bands, 1):
+        yield slice(None)
+        return
+    height = tl.ceil_divide(rows, bands)
+    for top in tl.range(0, rows, height):
+        yield slice(top, tl.smaller(top + height, rows))
 
 
 @tl.kernel
@@ -56,10 +76,13 @@ def parallel_matmul(
             part = slice(top, tl.smaller(top + height, rows))
             tl.matmul(out[part], a[part], b, accumulate=accumulate)
     with tl.when(rows < rows_for_all):
-        width = units.width(columns)
+        # The units of a strip read its part of `b` at about the same time, so HBM sends that only once.
+        bands = units.bands(rows)
+        width = units.width(columns, bands)
         for left in tl.range(0, columns, width):
             strip = slice(left, tl.smaller(left + width, columns))
-            tl.matmul(out[:, strip], a, b[:, strip], accumulate=accumulate)
+            for band in _cut(rows, bands):
+                tl.matmul(out[band, strip], a[band], b[:, strip], accumulate=accumulate)
 
 
 @tl.kernel

@@ -202,7 +202,7 @@ def larger(a: Int, b: Int) -> Int:
     return _choose(Condition("blt", a, b), b, a)
 
 
-def ceil_divide(value: Int, by: int) -> Int:
+def ceil_divide(value: Int, by: Int) -> Int:
     return (value + (by - 1)) // by
 
 
