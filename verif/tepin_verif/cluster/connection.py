@@ -16,15 +16,19 @@ from .sources import fingerprint
 
 CONNECT_SECONDS = 5
 _LOOPBACK = "127.0.0.1"
+_QUIET = {
+    "distributed.scheduler.http.routes": [],
+    "distributed.worker.http.routes": [],
+    "distributed.worker.profile.enabled": False,
+}
 SAME_TEPIN = "Install this Tepin, with the same Python and libraries, for the scheduler and every worker."
 
 
 @contextmanager
 def local_client(workers: int) -> Iterator[Client]:
     """Each job has a process of its own, so the workers that watch them can be threads of this one."""
-    quiet = {"distributed.scheduler.http.routes": [], "distributed.worker.http.routes": []}
     with (
-        dask.config.set({**quiet, "distributed.worker.profile.enabled": False}),
+        dask.config.set(_QUIET),
         LocalCluster(
             n_workers=1,
             threads_per_worker=workers,
