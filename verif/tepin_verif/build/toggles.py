@@ -8,12 +8,27 @@ from tepin_spec.ports import IPS
 from .hierarchy import block_module, modules_of, reachable
 
 # Verilator leaves out names that start with an underscore, as Yosys's temporaries do.
-TOGGLE_FLAGS = ("--coverage-toggle", "--coverage-max-width", str(2**16))
+TOGGLE_FLAGS = ("--coverage-toggle", "--coverage-max-width", str(2**16), "-CFLAGS", "-include wide_toggles.h")
 
 _MEMORY = r"reg (?:\[\d+:0\] )?\S+ +\[\d+:\d+\];"
 _NUMBERED_ALIAS = r"(?:wire|reg) (?:signed )?(?:\[\d+:0\] )?\\\S*\$"
 _FUNCTION = r"(?:function|  input) "
 _NOT_COUNTED = re.compile(rf"  (?:{_MEMORY}|{_NUMBERED_ALIAS}|{_FUNCTION})")
+# Verilator 5.052 credits a toggle in one word of a wide signal to the same bit of every higher word too.
+_WIDE_TOGGLES = """\
+#include "verilated.h"
+#include "verilated_cov.h"
+
+template <typename Now, typename Before>
+inline void countWideToggles(int width, uint32_t* counts, const Now& now, const Before& before) {
+    for (int first = 0; first < width; first += 32) {
+        const uint32_t word = now[first / 32], changed = word ^ before[first / 32];
+        for (int bit = 0; changed && bit < 32 && first + bit < width; ++bit)
+            counts[2 * (first + bit) + (word >> bit & 1)] += changed >> bit & 1;
+    }
+}
+#define VL_COV_TOGGLE_CHG_ST_W countWideToggles
+"""
 _START = """\
 module toggle_start(input clk, input rst);
   logic was_reset = 0, counting = 0;
@@ -44,4 +59,8 @@ def toggle_files(files: Mapping[str, str], ip: str, top: str) -> dict[str, str]:
         for number, line in enumerate(text.splitlines(), 1):
             if _NOT_COUNTED.match(line):
                 lines.append(f'coverage_off -file "{name}.v" -lines {number}')
-    return {"toggles.vlt": "\n".join(lines) + "\n", "toggle_start.sv": _START.format(top=top)}
+    return {
+        "toggles.vlt": "\n".join(lines) + "\n",
+        "toggle_start.sv": _START.format(top=top),
+        "wide_toggles.h": _WIDE_TOGGLES,
+    }
