@@ -13,9 +13,10 @@ class Fault:
 
     kind: str
     detail: str | int = ""
+    constant: int = 0
 
     def __str__(self) -> str:
-        return _WORDS[self.kind].format(_SYMBOLS.get(self.detail, self.detail))
+        return _WORDS[self.kind].format(symbol(self.detail), self.constant)
 
 
 Choices = Sequence[Sequence[Fault]]
@@ -25,7 +26,7 @@ _WORDS = {
     "operator": "operator replaced by {}",
     "boundary": "comparison changed to {}",
     "omitted": "operator left out",
-    "constant": "constant changed by {:+}",
+    "constant": "the constant {1} changed by {0:+}",
     "negated": "condition negated",
     "swapped": "arms swapped",
     "true": "condition stuck true",
@@ -38,7 +39,7 @@ _WORDS = {
     "unreset": "reset dropped",
     "misreset": "bit {} of the reset value inverted",
 }
-_SYMBOLS: dict[str | int, str] = {"r|": "any()", "r&": "all()"}
+_SYMBOLS: dict[str | int, str] = {"b": "bool()", "r|": "any()", "r&": "all()", "r^": "xor()"}
 _REPLACEMENTS = {
     "&": ("|",),
     "|": ("&", "^"),
@@ -64,6 +65,11 @@ SELECTION: Choices = [[Fault("swapped")], [Fault("true")], [Fault("false")]]
 CASE: Choices = [[Fault("never")]]
 
 
+def symbol(operator: str | int) -> str | int:
+    """An operator of Amaranth's as the source writes it."""
+    return _SYMBOLS.get(operator, operator)
+
+
 def of_operator(node: Operator) -> Choices:
     if len(node.operands) == 1:
         if node.operator in ("~", "-"):
@@ -77,7 +83,7 @@ def of_operator(node: Operator) -> Choices:
 
 
 def of_constant(constant: Const) -> Choices:
-    return [[Fault("constant", step) for step in ((1, -1) if constant.value else (1,))]]
+    return [[Fault("constant", step, constant.value) for step in ((1, -1) if constant.value else (1,))]]
 
 
 def of_assignment(value: Value, width: int) -> Choices:

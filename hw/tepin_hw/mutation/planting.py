@@ -14,7 +14,7 @@ from tepin_spec.config import ChipConfig
 from ..generate import Design, emit, recipe_of
 from ..hierarchy import Recipe
 from ..interfaces import IP
-from .faults import Choices, Fault
+from .faults import Choices, Fault, symbol
 from .origins import traced
 from .rewriter import Rewriter, Site
 
@@ -54,8 +54,8 @@ class Mutant:
 
     @property
     def description(self) -> str:
-        part = self.site.part.removeprefix("operator ")
-        subject = f"`{part}` in " if part != self.site.part else ""
+        kind, _, operator = self.site.part.partition(" ")
+        subject = f"`{symbol(operator)}` in " if kind == "operator" else ""
         wire = f" ({self.copy.wire})" if self.copy.wire else ""
         return f"{self.fault}{wire}: {subject}`{self.site.calls[0].text}`"
 

@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from tepin_spec.config import ChipConfig, describe
-from tepin_spec.ports import channels
 
 from ..cluster.sources import fingerprint
+from ..own_ip.parser import pins_of
 from ..progress import Progress
 from .cache import cached, digest
 from .verilator import Job, verilate
@@ -54,8 +54,7 @@ def build_recording_bench(files: Mapping[str, str], config: ChipConfig, ip: str,
     from cocotb_tools import config as cocotb
 
     top = f"tepin_{ip}"
-    pins = ["clk", "rst", *(pin.name for channel in channels(ip, config).values() for pin in channel.pins())]
-    visible = (f'public_flat_rw -module "{top}" -var "{pin}"' for pin in pins)
+    visible = (f'public_flat_rw -module "{top}" -var "{pin.name}"' for pin in pins_of(ip, config))
     files = {
         **files,
         "bench.vlt": "\n".join(("`verilator_config", *visible, "")),

@@ -1,0 +1,102 @@
+"""Shows that a mutant cannot change an IP's outputs after a reset, whatever the inputs.
+
+At first the mutant shares every register with the original, and the two must agree on each next value. A
+signal on which they do not gets registers of its own, which moves the comparison a stage towards the outputs.
+"""
+
+import re
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from tepin_spec.config import ChipConfig
+from tepin_spec.ports import channels
+
+from ..formal.session import OutOfTime, Session
+from .miter import Miter, Original
+from .netlist import netlist_of
+
+_MUTANT_SECONDS = 25
+_ENGINE_SECONDS = 4
+_ENGINES = ("pdr -t", "scleanup; &get; &scorr; &put; print_miter; pdr")
+# PDR gives no verdict on an output that is already the constant 0, which `print_miter` counts under U.
+_PROVED = re.compile(r"Property proved|^UNSATISFIABLE|^Miter: .* \? = +0 +U = +1 +S = +0 ", re.MULTILINE)
+_REFUTED = re.compile(r"Output +(\d+) (?:of miter \S+ )?was asserted in frame +(\d+)")
+
+
+@dataclass(frozen=True)
+class Finding:
+    """The `proof` of equivalence, or else the `pin` that some inputs can change, or neither."""
+
+    proof: str = ""
+    pin: str = ""
+
+
+class Prover:
+    """Its proofs are named `structure`, `registers` and `sequential`. Effort is limited in CPU time."""
+
+    def __init__(self, verilog: Mapping[str, str], config: ChipConfig, ip: str, folder: Path) -> None:
+        self._verilog, self._config, self._ip, self._folder = verilog, config, ip, folder
+        self._deadline = 0.0
+
+    @cached_property
+    def _original(self) -> Original:
+        return Original(netlist_of(self._verilog, self._ip), channels(self._ip, self._config).values())
+
+    def prove(self, number: int) -> Finding:
+        miter_with = self._original.beside(number)
+        self._deadline = time.process_time() + _MUTANT_SECONDS
+        miter = miter_with(apart := set[str]())
+        if not miter.points:
+            return Finding("structure")
+        self._write(miter, merged=True, depth=0)
+        if _PROVED.search(self._abc("scleanup; ifraig; iprove")):
+            return Finding("registers")
+        while time.process_time() < self._deadline:
+            if (differing := self._differing(miter)) is None:
+                return Finding("sequential")
+            if pins := differing & miter.visible.keys():
+                return Finding(pin=min(pins))
+            # With no verdict here, a later stage may still hide the difference.
+            if not (more := differing or miter.inner.keys()):
+                break
+            miter = miter_with(apart := apart | more)
+        return Finding()
+
+    def _differing(self, miter: Miter) -> set[str] | None:
+        """Some points at which a difference can be reached, or None if it is proved that none can."""
+        self._write(miter, merged=False)
+        if seen := _points(miter, self._abc("sim3 -a -F 50 -W 2 -R 4")):
+            return seen
+        for engine in _ENGINES:
+            output = self._abc(f"orpos; {engine}")
+            if _PROVED.search(output):
+                return None
+            if refuted := _REFUTED.search(output):
+                frame = int(refuted[2])
+                return _points(miter, self._abc(f"bmc3 -a -S {frame} -F {frame + 1} -C 10000"))
+        return set()
+
+    def _write(self, miter: Miter, *, merged: bool, depth: int | None = None) -> None:
+        graph, outputs = self._original.graph, list(miter.points.values())
+        problem = graph.aiger([graph.any(outputs)] if merged else outputs, miter.registers, depth)
+        (self._folder / "miter.aig").write_bytes(problem)
+
+    def _abc(self, commands: str) -> str:
+        """What ABC printed, or nothing if it ran out of time."""
+        session, output = (
+            Session(self._folder, min(_ENGINE_SECONDS, self._deadline - time.process_time())),
+            "",
+        )
+        with suppress(OutOfTime):
+            output = session.abc("read_aiger miter.aig", commands)
+        self._deadline -= session.spent
+        return output
+
+
+def _points(miter: Miter, output: str) -> set[str]:
+    names = list(miter.points)
+    return {names[int(index)] for index, _ in _REFUTED.findall(output)}
