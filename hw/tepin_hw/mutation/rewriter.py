@@ -80,7 +80,7 @@ class Rewriter:
         test = self._value(switch.test)
         cases = [(patterns, self._statements(body), origin) for patterns, body, origin in switch.cases]
         if _is_chain_of_ifs(switch):
-            conditions = list(test.parts)  # type: ignore[attr-defined]
+            conditions = list(test.parts)
             for index, condition in enumerate(conditions):
                 if planted := self._at(calls_of(cases[index][2]), "condition", faults.CONDITION):
                     conditions[index] = faults.wrong_condition(*planted, condition)

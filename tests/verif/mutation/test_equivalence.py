@@ -9,7 +9,8 @@ SELECT = "module tepin_mutant_select(output [15:0] number); endmodule\n"
 # It borrows some pins of the endpoint: `done` is a pulse, and `unit_starved` a level.
 DESIGN = """\
 module tepin_endpoint(input clk, input rst, input go, input [3:0] data, input [4:0] address,
-    output reg done_valid, output reg [3:0] done_cause, output unit_starved, output [3:0] word);
+    output reg done_valid, output reg [3:0] done_cause, output unit_starved, output [3:0] word,
+    input [31:0] operands, output reg [31:0] product);
   wire [15:0] m;
   tepin_mutant_select mutant_select (.number(m));
   reg unread;
@@ -25,6 +26,14 @@ module tepin_endpoint(input clk, input rst, input go, input [3:0] data, input [4
     if (go) words[address] <= data ^ (m == 5 && !go || m == 10);
   end
   assign unit_starved = m == 3 ? count >= 12 : m == 6 ? 0 : count == 12;
+  // A pipeline whose first stage need not wait for its valid bit.
+  reg [15:0] left, right;
+  reg loaded;
+  always @(posedge clk) begin
+    loaded <= !rst && go;
+    if (go || m == 12) {left, right} <= operands;
+    if (loaded || m == 13) product <= left * right;
+  end
   assign word = words[address ^ (m == 11)];
 endmodule
 """
@@ -42,11 +51,16 @@ def prover(tmp_path_factory):
         pytest.param(1, "structure", id="no path to an output"),
         pytest.param(2, "registers", id="terms that exclude each other"),
         pytest.param(3, "sequential", id="a count that is never reached"),
+        pytest.param(12, "sequential", id="a multiplier's operands while it is idle"),
         pytest.param(4, "sequential", id="a payload while it is not valid"),
     ],
 )
 def test_an_equivalent_mutant_is_cleared(prover, number, proof):
     assert prover.prove(number).proof == proof
+
+
+def test_a_last_stage_that_loads_while_idle_is_not_cleared(prover):
+    assert not prover.prove(13).proof
 
 
 def test_a_word_counts_only_while_it_is_written(prover):

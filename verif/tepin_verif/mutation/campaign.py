@@ -40,7 +40,7 @@ def run_campaign(
         progress(f"{ip} has {len(possible[ip]):,} sites")
     drawn = draw(possible, seed, count) if retry is None else _named(possible, retry, progress)
     jobs = _jobs(config, drawn, seed, bench_seeds)
-    verdicts = {}
+    verdicts: dict[str, Any] = {}
     for outcome in run_jobs(
         jobs, journal, workers=workers, scheduler=scheduler, progress=progress, describe=_describe
     ):

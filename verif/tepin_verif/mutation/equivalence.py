@@ -6,10 +6,10 @@ signal on which they do not gets registers of its own, which moves the compariso
 
 import re
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 from tepin_spec.config import ChipConfig
@@ -19,8 +19,9 @@ from ..formal.session import OutOfTime, Session
 from .miter import Miter, Original
 from .netlist import netlist_of
 
-_MUTANT_SECONDS = 25
-_ENGINE_SECONDS = 4
+_METHOD_SECONDS = 12
+_ENGINE_SECONDS = 3
+_NEARBY_CYCLES = 2
 _ENGINES = ("pdr -t", "scleanup; &get; &scorr; &put; print_miter; pdr")
 # PDR gives no verdict on an output that is already the constant 0, which `print_miter` counts under U.
 _PROVED = re.compile(r"Property proved|^UNSATISFIABLE|^Miter: .* \? = +0 +U = +1 +S = +0 ", re.MULTILINE)
@@ -47,27 +48,38 @@ class Prover:
         return Original(netlist_of(self._verilog, self._ip), channels(self._ip, self._config).values())
 
     def prove(self, number: int) -> Finding:
-        miter_with = self._original.beside(number)
-        self._deadline = time.process_time() + _MUTANT_SECONDS
-        miter = miter_with(apart := set[str]())
+        miter = self._original.exact(number, ())
         if not miter.points:
             return Finding("structure")
+        self._deadline = time.process_time() + _ENGINE_SECONDS
         self._write(miter, merged=True, depth=0)
         if _PROVED.search(self._abc("scleanup; ifraig; iprove")):
             return Finding("registers")
+        if (finding := self._search(partial(self._original.tainted, number))).proof:
+            return finding
+        return self._search(partial(self._original.exact, number))
+
+    def _search(self, miter_with: Callable[[Collection[str]], Miter]) -> Finding:
+        self._deadline = time.process_time() + _METHOD_SECONDS
+        apart: set[str] = set()
         while time.process_time() < self._deadline:
-            if (differing := self._differing(miter)) is None:
+            miter = miter_with(apart)
+            if not miter.points or (differing := self._differing(miter)) is None:
                 return Finding("sequential")
             if pins := differing & miter.visible.keys():
                 return Finding(pin=min(pins))
             # With no verdict here, a later stage may still hide the difference.
             if not (more := differing or miter.inner.keys()):
                 break
-            miter = miter_with(apart := apart | more)
+            apart |= more
         return Finding()
 
     def _differing(self, miter: Miter) -> set[str] | None:
         """Some points at which a difference can be reached, or None if it is proved that none can."""
+        # Most reasons lie near the fault, and the registers further back can be left free.
+        self._write(miter, merged=True, depth=_NEARBY_CYCLES)
+        if _PROVED.search(self._abc(_ENGINES[0])):
+            return None
         self._write(miter, merged=False)
         if seen := _points(miter, self._abc("sim3 -a -F 50 -W 2 -R 4")):
             return seen

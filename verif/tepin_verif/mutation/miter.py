@@ -4,7 +4,7 @@ import heapq
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache, reduce
+from functools import cache, partial, reduce
 
 from tepin_spec.ports import Channel
 
@@ -15,6 +15,8 @@ _SELECT = "mutant_select.number"
 _RESET_ODDS_BITS = 10
 Lookup = Callable[[int], int]
 """Gives the graph's literal for one of the netlist's."""
+Difference = Callable[[Sequence[int]], int]
+"""Gives a literal that is true whenever the mutant differs in any of some bits of the netlist."""
 
 
 @dataclass(frozen=True)
@@ -50,6 +52,7 @@ class Original:
             name.removesuffix("RD_DATA") for name in netlist.inputs if name.endswith(".RD_DATA")
         ]
         self._variable = cache(lambda *_: self.graph.variable())
+        self._starts = cache(self._after_reset)
         self._readers: dict[int, list[int]] = defaultdict(list)
         self._values = {0: FALSE} | self._constants(0)
         (self._reset,) = netlist.inputs["rst"]
@@ -68,27 +71,49 @@ class Original:
             for latch, following in netlist.following.items()
         }
 
-    def beside(self, number: int) -> Callable[[Collection[str]], Miter]:
-        """Makes miters with a mutant, given the signals of which it gets registers of its own."""
-        netlist, starts = self._netlist, self._starts(number)
-        misreset = {latch for latch in starts if starts[latch] != self._registers[self._value(latch)].start}
+    def exact(self, number: int, apart: Collection[str]) -> Miter:
+        """The mutant has registers of its own for the signals in `apart`."""
+        starts, own = self._starts(number), self._own(number, apart)
+        copies = {latch >> 1: self._variable("copy", latch) for latch in own}
+        mutated = self._with_reads(self._constants(number) | copies)
+        added = {mutated(at): Register(mutated(self._netlist.following[at]), starts[at]) for at in own}
+        return self._miter(partial(self._differ, mutated), own, added)
 
-        def miter(apart: Collection[str]) -> Miter:
-            own = misreset | {latch for latch, word in netlist.words.items() if word in apart}
-            copies = {latch >> 1: self._variable("copy", latch) for latch in own}
-            mutated = self._with_reads(self._constants(number) | copies)
-            inner: dict[str, int] = defaultdict(int)
-            for latch, following in netlist.following.items():
-                if latch not in own and (differs := self._differ(mutated, [following])):
-                    word = netlist.words[latch]
-                    inner[word] = self.graph.either(inner[word], differs)
-            added = {
-                mutated(latch): Register(mutated(netlist.following[latch]), starts[latch]) for latch in own
-            }
-            visible = {name: differs for name, differs in self._visible(mutated) if differs}
-            return Miter(visible, dict(inner), self._registers | added)
+    def tainted(self, number: int, apart: Collection[str]) -> Miter:
+        """Each register of the signals in `apart` has a flag, which is set while the mutant's may differ.
 
-        return miter
+        This can find differences that are not there. But a solver need not compare two copies of a
+        multiplier to see that clean operands give a clean product.
+        """
+        own, mutated = self._own(number, apart), self._changed(self._constants(number))
+        flags = {latch >> 1: self._variable("copy", latch) for latch in own}
+        reads: dict[int, int] = {}
+        while True:
+            difference = partial(self._may_differ, mutated, self._taints(mutated, flags | reads))
+            found = {bit >> 1: flag for bit, flag in self._misreads(difference)}
+            if found == reads:
+                break
+            reads = found
+        misreset = self._own(number, ())
+        added = {
+            flags[at >> 1]: Register(difference([self._netlist.following[at]]), int(at in misreset))
+            for at in own
+        }
+        return self._miter(difference, own, added)
+
+    def _own(self, number: int, apart: Collection[str]) -> set[int]:
+        """The registers that the two copies cannot share."""
+        starts, usual = self._starts(number), self._starts(0)
+        return {at for at, word in self._netlist.words.items() if word in apart or starts[at] != usual[at]}
+
+    def _miter(self, difference: Difference, own: set[int], added: dict[int, Register]) -> Miter:
+        inner: dict[str, int] = {}
+        for latch, following in self._netlist.following.items():
+            if latch not in own and (differs := difference([following])):
+                word = self._netlist.words[latch]
+                inner[word] = self.graph.either(inner.get(word, FALSE), differs)
+        visible = {name: differs for name, differs in self._visible(difference) if differs}
+        return Miter(visible, inner, self._registers | added)
 
     def _value(self, literal: int) -> int:
         return self._values[literal >> 1] ^ literal & 1
@@ -96,7 +121,7 @@ class Original:
     def _constants(self, number: int) -> dict[int, int]:
         return {bit >> 1: number >> at & 1 for bits in self._selects for at, bit in enumerate(bits)}
 
-    def _starts(self, number: int) -> dict[int, int]:
+    def _after_reset(self, number: int) -> dict[int, int]:
         """What a reset leaves in each register: a constant, or any value, the same in both copies."""
         value = self._changed(self._constants(number) | {self._reset >> 1: TRUE})
         return {
@@ -112,34 +137,58 @@ class Original:
             node = literal >> 1
             return changed.get(node, self._values[node]) ^ literal & 1
 
+        def rebuild(node: int, left: int, right: int) -> bool:
+            changed[node] = self.graph.both(value(left), value(right))
+            return changed[node] != self._values[node]
+
+        self._spread(sources, rebuild)
+        return value
+
+    def _taints(self, mutated: Lookup, sources: Mapping[int, int]) -> dict[int, int]:
+        """When `sources` may change each node. A clean zero on the other input of a gate stops them."""
+        taints, graph = dict(sources), self.graph
+
+        def taint(node: int, left: int, right: int) -> bool:
+            first, second = taints.get(left >> 1, FALSE), taints.get(right >> 1, FALSE)
+            passes_first = graph.both(first, graph.either(second, mutated(right)))
+            taints[node] = graph.either(passes_first, graph.both(second, mutated(left)))
+            return taints[node] != FALSE
+
+        self._spread(sources, taint)
+        return taints
+
+    def _spread(self, sources: Collection[int], visit: Callable[[int, int, int], bool]) -> None:
+        """Visits the gates after `sources` in order, and goes on past each for which `visit` is true."""
         queued = {reader for node in sources for reader in self._readers[node]}
         waiting = sorted(queued)
         while waiting:
             node = heapq.heappop(waiting)
-            left, right = self._netlist.gates[node]
-            if (new := self.graph.both(value(left), value(right))) != self._values[node]:
-                changed[node] = new
+            if visit(node, *self._netlist.gates[node]):
                 for reader in self._readers[node]:
                     if reader not in queued:
                         queued.add(reader)
                         heapq.heappush(waiting, reader)
-        return value
 
     def _with_reads(self, sources: dict[int, int]) -> Lookup:
         """Writes are compared, so the two memories agree. A read of another address may give anything."""
         while True:
-            mutated, reads = self._changed(sources), {}
-            for memory in self._memories:
-                addresses = self._ports(memory, "RD", self._netlist.outputs[memory + "RD_ADDR"])
-                words = self._ports(memory, "RD", self._netlist.inputs[memory + "RD_DATA"])
-                for address, word in zip(addresses, words, strict=True):
-                    if elsewhere := self._differ(mutated, address):
-                        for bit in word:
-                            other = self._variable("read", bit)
-                            reads[bit >> 1] = self.graph.mux(elsewhere, other, self._value(bit))
+            mutated = self._changed(sources)
+            reads = {
+                bit >> 1: self.graph.mux(elsewhere, self._variable("read", bit), self._value(bit))
+                for bit, elsewhere in self._misreads(partial(self._differ, mutated))
+            }
             if reads.items() <= sources.items():
                 return mutated
             sources = sources | reads
+
+    def _misreads(self, difference: Difference) -> Iterator[tuple[int, int]]:
+        """The bits read from memories whose address may differ, and when it does."""
+        for memory in self._memories:
+            addresses = self._ports(memory, "RD", self._netlist.outputs[memory + "RD_ADDR"])
+            words = self._ports(memory, "RD", self._netlist.inputs[memory + "RD_DATA"])
+            for address, word in zip(addresses, words, strict=True):
+                if elsewhere := difference(address):
+                    yield from ((bit, elsewhere) for bit in word)
 
     def _ports(self, memory: str, kind: str, bits: Sequence[int]) -> list[Sequence[int]]:
         width = len(bits) // len(self._netlist.outputs[f"{memory}{kind}_CLK"])
@@ -148,20 +197,23 @@ class Original:
     def _differ(self, mutated: Lookup, bits: Sequence[int]) -> int:
         return self.graph.any(self.graph.differ(self._value(bit), mutated(bit)) for bit in bits)
 
-    def _visible(self, mutated: Lookup) -> Iterator[tuple[str, int]]:
+    def _may_differ(self, mutated: Lookup, taints: Mapping[int, int], bits: Sequence[int]) -> int:
+        return self.graph.any((self._differ(mutated, bits), *(taints.get(bit >> 1, FALSE) for bit in bits)))
+
+    def _visible(self, difference: Difference) -> Iterator[tuple[str, int]]:
         """A payload counts only while it is valid, and a word only while it is written."""
         graph, outputs = self.graph, self._netlist.outputs
         for name, bits in outputs.items():
             memory, _, pin = name.rpartition(".")
             if pin == "WR_DATA":
                 enables = map(self._value, outputs[f"{memory}.WR_EN"])
-                differences = (self._differ(mutated, [bit]) for bit in bits)
+                differences = (difference([bit]) for bit in bits)
                 yield name, graph.any(map(graph.both, enables, differences))
             elif pin == "WR_ADDR":
                 ports = self._ports(f"{memory}.", "WR", outputs[f"{memory}.WR_EN"])
                 writes = (graph.any(dict.fromkeys(map(self._value, port))) for port in ports)
-                differences = (self._differ(mutated, port) for port in self._ports(f"{memory}.", "WR", bits))
+                differences = (difference(port) for port in self._ports(f"{memory}.", "WR", bits))
                 yield name, graph.any(map(graph.both, writes, differences))
             elif pin != "RD_ADDR":
                 counts = self._value(outputs[self._valid[name]][0]) if name in self._valid else TRUE
-                yield name, graph.both(counts, self._differ(mutated, bits))
+                yield name, graph.both(counts, difference(bits))
