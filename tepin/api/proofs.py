@@ -34,7 +34,7 @@ def prove(
     cpu_seconds: int = CPU_SECONDS,
     progress: Progress = silent,
 ) -> Proofs:
-    """Runs the named proofs, or all, and writes `proofs.json` and a VCD file for each counterexample in `out`.
+    """Runs the named proofs, or all, and writes `proofs.json` and each counterexample's VCD in `out`.
 
     A proof that has no verdict within `cpu_seconds` is `unknown`, which is not a pass.
     """
@@ -59,6 +59,6 @@ def select(names: Sequence[str]) -> list[Proof]:
         if name not in PROOFS:
             nearest = difflib.get_close_matches(str(name)[:80], PROOFS, n=1, cutoff=0)[0]
             raise InputError(
-                f"there is no proof {name!r:.80}; the nearest is {nearest!r}. `tepin prove --list` shows them all."
+                f"there is no proof {name!r:.80}; the nearest is {nearest!r}. See `tepin prove --list`."
             )
     return [PROOFS[name] for name in dict.fromkeys(names or PROOFS)]

@@ -10,14 +10,14 @@ from .model import GRAPH, Model
 from .proof import Case
 from .session import Session
 
+_PROVED = re.compile(r"^(Property proved\.|UNSATISFIABLE|Networks are equivalent)", re.MULTILINE)
 _ASSERTED = re.compile(r"Output +(\d+) (?:of miter \S+ )?was asserted in frame +(\d+)")
 
-# Either prepares the model for `pdr`, which gives the verdict.
-# After `enlarge`, an assertion is about the next cycle. So the invariant need not relate each bit that a harness
-# remembers for a cycle to the design's own. The first cycle is left to a search of its own.
-_LOOK_AHEAD = ("enlarge -F 2", "scleanup", "lcorr")
-# This removes the assertions that follow from one another a cycle later.
-_INDUCTION = ("scleanup", "scorr -o -C 100000000")
+# After `enlarge`, an assertion is about the next cycle. So the invariant need not relate each bit that a
+# harness remembers for a cycle to the design's own. The first cycle has a search of its own.
+_LOOK_AHEAD = ("enlarge -F 2", "scleanup", "lcorr", "addflop", "pdr")
+# `scorr` removes the assertions that follow from one another a cycle later; `dprove` judges the rest.
+_INDUCTION = ("scleanup", "scorr -o -C 100000000", "addflop", "dprove")
 
 
 @dataclass(frozen=True)
@@ -33,12 +33,11 @@ def refute(case: Case, model: Model, session: Session) -> Counterexample | None:
         return _search(model, session, read, case.depth)
     if found := _search(model, session, read, 1):
         return found
-    output = session.abc(*read, *(_INDUCTION if case.inductive else _LOOK_AHEAD), "addflop", "pdr")
-    if "Property proved." in output:
+    output = session.abc(*read, *(_INDUCTION if case.inductive else _LOOK_AHEAD))
+    if _PROVED.search(output):
         return None
-    if (failure := _ASSERTED.search(output)) and (
-        found := _search(model, session, read, int(failure[2]) + 2)
-    ):
+    failure = _ASSERTED.search(output)
+    if found := _search(model, session, read, int(failure[2]) + 2 if failure else case.cover_depth):
         return found
     raise _no_verdict(output)
 
@@ -56,7 +55,7 @@ def _search(model: Model, session: Session, read: list[str], cycles: int) -> Cou
     output = session.abc(*read, f"bmc3 -F {cycles}", "write_cex -a trace.cex")
     if found := _ASSERTED.search(output):
         return Counterexample(model.assertions[int(found[1])], int(found[2]))
-    if f"No output asserted in {cycles} frames" in output:
+    if f"No output asserted in {cycles} frames" in output or "Explored all reachable states" in output:
         return None
     raise _no_verdict(output)
 
@@ -69,6 +68,7 @@ def _read(*, without: Iterable[int]) -> list[str]:
         "strash",
         *(f"zeropo -s -N {number}" for number in without),
         "strash",
+        "addflop",
     ]
 
 

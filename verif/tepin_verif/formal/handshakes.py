@@ -21,15 +21,17 @@ def streams(
     *,
     answered: tuple[str, ...] = (),
     restless: bool = False,
+    skipped: tuple[str, ...] = (),
     **options: Any,
 ) -> Proof:
     """PORT-1 and PORT-2 on all that an IP sends.
 
     It assumes that the L1 ports in `answered` get no response without a request.
     A `restless` IP has a block left out that may make work, so it need be quiet for only a cycle.
+    Channels whose names start with one of `skipped` are not checked.
     """
     moving = [channel for channel in channels(name, config).values() if channel.kind != "level"]
-    sent = [channel for channel in moving if channel.output]
+    sent = [channel for channel in moving if channel.output and not channel.name.startswith(skipped)]
     received = [channel for channel in moving if not channel.output]
     values = {"sent": sent, "received": received, "answered": answered, "restless": restless}
     case = Case(
@@ -85,7 +87,7 @@ PROOFS = (
             "tepin_tensor_accumulators",
             "tepin_ram_*",
         ),
-        cover_depth=40,
+        restless=True,
     ),
     streams(
         "vector",
@@ -115,10 +117,15 @@ PROOFS = (
     streams(
         "l1",
         restless=True,
+        skipped=(
+            "hbm",
+            "tensor1",
+        ),  # `axi-hbm` has the one, and the other is the same module as tensor0's port.
+        free_wires=("dut.*.responses.write__data",),
         free_modules=(
             "tepin_l1_bank*",
             "tepin_selector_*",
-            "tepin_l1_write*_sequencer",
+            "tepin_l1_hbm*",
             "tepin_l1_*_scout*",
             "tepin_ram_*",
         ),

@@ -21,7 +21,7 @@ _FOOTPRINT = {
     },
 }
 _OPERANDS = {
-    **{name: 32 for name in ("execute__word", "execute__rs1", "execute__rs2", "state__k")},
+    **dict.fromkeys(("execute__word", "execute__rs1", "execute__rs2", "state__k"), 32),
     **{
         f"state__{slot}__{name}": width
         for slot in "dabc"
@@ -102,7 +102,7 @@ PROOFS = (
     ),
     Proof(
         "hazard-window",
-        "no command, load or store leaves the core while an older instruction that it conflicts with is unfinished",
+        "no command, load or store leaves the core before an older one that it conflicts with is done",
         ("TILE-8", "MEM-2", "PORT-7"),
         (
             Case(

@@ -1,4 +1,4 @@
-"""Turns a design and its harness into an and-inverter graph with Yosys, and a counterexample into a waveform."""
+"""Turns a design and its harness into an and-inverter graph, and a counterexample into a waveform."""
 
 import json
 import re
@@ -34,7 +34,7 @@ _TO_GRAPH = (
 
 @dataclass(frozen=True)
 class Model:
-    """The label of each output of the graph, by its number, and each path through gates that must not exist."""
+    """The label of each output of the graph, by its number, and each path that must not exist."""
 
     assertions: dict[int, str]
     covers: dict[int, str]
@@ -92,7 +92,7 @@ def _elaborate(case: Case, names: list[str]) -> list[str]:
         "hierarchy -check -top harness; proc -norom; flatten -noscopeinfo",
         "select -assert-none a:hierconn",
         *(f"delete harness/t:{name.removesuffix('.v')}" for name in sorted(free)),
-        # A product that the harness and the design both form is one product, and stays one if it is left free.
+        # A product that the harness and the design both form stays one product if it is left free.
         "opt_merge t:$mul",
         *(f"select -assert-any w:{wires}; cutpoint w:{wires}" for wires in case.free_wires),
         "chformal -lower; setattr -unset init w:*",
