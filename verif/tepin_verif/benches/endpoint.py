@@ -168,6 +168,7 @@ class FullQueues(EndpointTest):
             job = self.job(Collective.ALLREDUCE_MAX, Scope.CHIP, 300 if depth > 1 else 8, 1)
             await self.congest([job], writes=writes, cycles=900 if depth > 1 else 60, depth=depth)
         await self.starve(self.any_job(Collective.ALLREDUCE_SUM))
+        await self.starve(self.job(Collective.ALLGATHER, Scope.CHIP, 2, 1), writes=True)
 
 
 @pyuvm.test()

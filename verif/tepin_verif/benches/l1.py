@@ -45,10 +45,12 @@ class CacheTest(base.BenchTest):
 
     def request(self, port: str, line: int) -> Request:
         random, client, address = self.random, self.rig.clients[port], line * LINE_BYTES
-        if port in _SCALAR_PORTS:
+        # The core's ports mostly get what it sends (PORT-9), and otherwise any request that a port must take.
+        usual = random.random() < 0.6
+        if usual and port in _SCALAR_PORTS:
             size = random.choice((1, 2, 4))
             address += random.randrange(0, LINE_BYTES, size)
-        elif port == "fetch" or random.random() < 0.3:
+        elif (usual and port == "fetch") or random.random() < 0.3:
             size = client.width
         else:
             size = random.choice((client.width, random.randint(1, client.width)))
@@ -81,6 +83,14 @@ class CacheTest(base.BenchTest):
 
     def fetches(self, lines: Iterable[int]) -> int:
         return sum(self.rig.hbm.fetches[line] for line in lines)
+
+    async def await_fills(self, lines: Sequence[int], who: str) -> None:
+        fetches = self.rig.hbm.fetches
+        await self.context.wires.until(
+            lambda: all(fetches[line] for line in lines),
+            1000 + 30 * len(lines),
+            lambda: f"{len(lines)} fills in flight for {who} (MEM-6), and saw {self.fetches(lines)}",
+        )
 
 
 @pyuvm.test()
@@ -180,13 +190,10 @@ class FillsInFlight(CacheTest):
         rig, hbm = self.rig, self.rig.hbm
         count = rig.backlog = min(self.config.lines_in_flight, rig.lines)
         lines, hbm.hold = self.lines(count), True
+        hbm.fetches.clear()
         prefetches = [Prefetch(line * LINE_BYTES) for line in lines]
         await self.play(prefetches if port == "prefetch" else self.whole(port, lines), drain=False)
-        await self.context.wires.until(
-            lambda: hbm.open_reads >= count,
-            1000 + 30 * count,
-            lambda: f"{count} fills in flight for {port} (MEM-6), and saw {hbm.open_reads}",
-        )
+        await self.await_fills(lines, port)
         hbm.hold = False
         await self.play(self.whole("tensor0_read", lines))
 
@@ -250,6 +257,8 @@ class ReadAhead(CacheTest):
             # The second stream ends at the HBM's last line, past which nothing may be fetched (MEM-9).
             for first, stream in ((self.random.randrange(total - 2 * count), True), (total - count, False)):
                 await self._follow(port, range(first, first + count), stream)
+        first = self.random.randrange(total - 300)
+        await self._follow("tensor0_read", range(first, first + 270), stream=False)
 
     async def _follow(self, port: str, lines: range, stream: bool) -> None:
         rig, early = self.rig, []
@@ -259,8 +268,8 @@ class ReadAhead(CacheTest):
             early.append(self.fetches([line]) > 0)
             await self.play(self._line(port, line, stream))
             await self.context.wires.wait(10)
-        # The first half is left for the L1 to find the stream, and a stall may make a fetch late.
-        late = early[len(lines) // 2 :]
+        # The first lines are left for the L1 to find the stream, and a stall may make a fetch late.
+        late = early[-12:]
         if self.config.prefetch and sum(late) < len(late) // 2:
             self.env.scoreboard.fail(
                 f"{sum(late)} of the last {len(late)} lines of a rising stream on {port} were fetched "
@@ -324,3 +333,5 @@ class WritebackError(CacheTest):
         yield from (self.request("store", lines[3]), Flush())
         self.rig.hbm.bad_writes = set()
         yield from (*self.traffic(40, lines), Flush())
+        self.rig.hbm.bad_writes = set(lines := self.lines(24))
+        yield from (*self.whole("tensor0_write", lines), Flush())

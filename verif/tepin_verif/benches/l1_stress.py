@@ -32,7 +32,7 @@ class Edges(l1.CacheTest):
     def stimulus(self) -> Iterator[Transaction]:
         for port, client in self.rig.clients.items():
             for end in (self.config.hbm_bytes, (self.lines(1)[0] + 1) * LINE_BYTES):
-                for size in (client.width, *[1] * (port != "fetch")):
+                for size in (client.width, 1):
                     yield Request(
                         port, end - size, size, self.random.randbytes(size) if client.writes else None
                     )

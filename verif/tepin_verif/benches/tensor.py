@@ -65,7 +65,9 @@ class Forms(TensorTest):
     """Every instruction in every mode, on one element and on a small matrix."""
 
     def stimulus(self) -> Iterator[Job]:
-        for (op, mode), size in product(tensor_forms(self.config), ((1, 1, 1), (2, 3, 64), (3, 5, 0))):
+        for (op, mode), size in product(
+            tensor_forms(self.config), ((1, 1, 1), (2, 3, 64), (3, 5, 0), (1, 1, 0))
+        ):
             yield filled(self.random, self.op(op, mode, *size), Flavour.ORDINARY)
 
 
@@ -136,6 +138,32 @@ class Edges(TensorTest):
                 yield filled(
                     random, self.op(op, mode, random.randint(1, 2), random.randint(1, 5), k), Flavour.ORDINARY
                 )
+
+
+@pyuvm.test()
+class Boundaries(TensorTest):
+    """K beside every end of a beat, a block and a line, after a command that leaves NaNs behind (TU-3)."""
+
+    def stimulus(self) -> Iterator[Job]:
+        random = self.random
+        forms = [(TensorOp.MM_NN, BF16_MODE), *product([TensorOp.MM_NT], (BF16_MODE, *mx_modes(self.config)))]
+        for op, mode in forms:
+            ends = (4, 8, 32, 64) if mode == BF16_MODE else (16, 32, 48, 64, 96, 128, 160, 256)
+            for k in (end + step for end in ends for step in (-1, 0, 1, 2)):
+                yield self._poison(op, mode)
+                yield filled(
+                    random, self.op(op, mode, random.randint(1, 2), random.randint(1, 4), k), Flavour.ORDINARY
+                )
+        for size in range(1, 35):
+            for op, mode in (forms[0], random.choice(forms[1:])):
+                shape = (2, size) if op == TensorOp.MM_NN or random.random() < 0.5 else (size, 2)
+                yield filled(random, self.op(TensorOp(op + size % 2), mode, *shape, 2), Flavour.ORDINARY)
+
+    def _poison(self, op: TensorOp, mode: Mode) -> Job:
+        """Two lines of ones for each row of B: every scale and every BF16 or FP8 element is a NaN."""
+        placed = self.op(op, mode, 2, 4, 1024 // BITS[mode[1]])
+        regions = (region for slot in "ab" for region in placed.regions(slot))
+        return Job(placed, [(start, b"\xff" * region.size) for region in regions for start in region.starts])
 
 
 @pyuvm.test()
@@ -228,6 +256,7 @@ class FullQueues(TensorTest):
         await self.congest([self.least(1, 2, 3000)], writes=False, cycles=400)
         for form in self.random.sample(tensor_forms(self.config), 3):
             await self.starve(self.small(*form, Flavour.ORDINARY))
+        await self.starve(self.least(8 * self.config.tile_rows, 1, 1), writes=True)
 
 
 @pyuvm.test()

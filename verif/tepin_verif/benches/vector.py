@@ -21,6 +21,7 @@ from .stimulus.tiles import ELEMENT_WISE, QUANTISERS, REDUCTIONS, Operand, TileO
 from .stimulus.values import Bits, Flavour
 
 _F32 = Format.F32
+_PLAIN = (Flavour.ORDINARY, Flavour.ORDINARY, Flavour.WIDE)
 # Each row is a block. Its first value sets the scale, and the rest are the cases of NUM-8's table.
 _KNOWN_BLOCKS = (
     (6, 0.25, 1.25, 2.5, 5),
@@ -159,6 +160,22 @@ class HardRows(VectorTest):
             yield self.given(VectorOp.VREDSUM, a=a[rows])
         for op, (m, n) in product(REDUCTIONS[1:], ((200, 2), (150, 4), (100, 7), (40, 19), (12, 70))):
             yield self.given(op, a=corners.rivals(random, np.repeat(corners.floats(random, (m, 1)), n, 1)))
+
+
+@pyuvm.test()
+class Boundaries(VectorTest):
+    """Every short row, and rows beside each end of a block and a line, for each width of result."""
+
+    def stimulus(self) -> Iterator[Job]:
+        forms = (
+            *product((VectorOp.VSUB,), (_F32, Format.BF16)),
+            *zip(self.random.sample(QUANTISERS, 2), (Format.E4M3, Format.E2M1), strict=True),
+            *product(REDUCTIONS[::2], (_F32,)),
+        )
+        sizes = (*range(1, 19), *(end + step for end in (32, 48, 64, 96, 128) for step in (-1, 0, 1, 2)))
+        for (op, d), n in product(forms, sizes):
+            source = self.random.choice((_F32, Format.BF16))
+            yield filled(self.random, self.op(op, 2, n, d=d, a=source), self.random.choice(_PLAIN))
 
 
 @pyuvm.test()

@@ -31,12 +31,8 @@ def model(config: ChipConfig) -> Model:
     clients = _clients(config)
 
     def has_shape(port: str, shape: str) -> bool:
-        if shape in ("stream", "error"):
-            # A write need not wait for its line, and so need never fail (MEM-11).
-            return not clients[port]
-        if shape == "crosses a line":
-            return port not in ("fetch", "load", "store")
-        return shape != "one byte" or port != "fetch"
+        # A write has no `stream`, and need never fail since it need not wait for its line (MEM-11).
+        return not (clients[port] and shape in ("stream", "error"))
 
     return (
         Point("port", clients),

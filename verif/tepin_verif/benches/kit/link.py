@@ -83,7 +83,7 @@ class Link:
         ready = len(current.down) if self._ups == len(current.up) else 1 + current.offset + own
         for flit in current.down[self._sent : ready]:
             slow = not self._sent and not self.wires.calm
-            self.down.send({"data": flit}, self.wires.random.choice((0, 2, 25)) if slow else 0)
+            self.down.send({"data": flit}, self.wires.random.choice((0, 0, 2, 2, 25, 50)) if slow else 0)
             self._sent += 1
         self._throttle(current)
 

@@ -125,8 +125,10 @@ class L1Model:
 
     @property
     def owes(self) -> bool:
-        """Whether some request is on offer or unanswered."""
-        return any(port.pending or port.request.waiting for port in self.ports)
+        """Whether a port keeps its client waiting, rather than waiting for it to take a response."""
+        return any(
+            (port.pending or port.request.waiting) and not port.response.refused for port in self.ports
+        )
 
     def hold(self, *, writes: bool, cycles: int, depth: int = 1024) -> None:
         """For so many cycles, each write port or each read port takes `depth` requests and answers none."""

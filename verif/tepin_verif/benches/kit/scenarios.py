@@ -41,10 +41,12 @@ class UnitTest(base.BenchTest):
         for _ in range(count):
             if self.random.random() < 0.4:
                 self.rig.l1.hold(writes=self.random.random() < 0.7, cycles=1000)
-            jobs = [draw() for _ in range(5)]
+            jobs = [draw() for _ in range(8)]
+            self.rig.eager = self.random.random() < 0.5
             await self.interrupt(
                 self.failing(jobs, 0.3), self.random.randint(2, self.random.choice((20, 150)))
             )
+            self.rig.eager = False
             if self.random.random() < 0.2:
                 await self.context.wires.wait(QUIET_CYCLES)
             await self.play([draw()], drain=False)
@@ -63,21 +65,19 @@ class UnitTest(base.BenchTest):
         await self.play(jobs)
         self.rig.eager = False
 
-    async def starve(self, job: Job) -> None:
-        """With none of a command's reads answered, `unit_starved` must be high (PORT-7)."""
+    async def starve(self, job: Job, *, writes: bool = False) -> None:
+        """With no read answered, or a long job's writes refused, `unit_starved` must be high (PORT-7)."""
         rig, wires = self.rig, self.context.wires
-        rig.l1.hold(writes=False, cycles=10_000)
+        rig.l1.hold(writes=writes, cycles=100_000, depth=1 if writes else self.random.choice((1, 1024)))
         await self.play([job], drain=False)
-        await wires.until(lambda: not rig.l1.idle, 2000, "the first read")
-        await wires.wait(_STARVED_AFTER)
+        await wires.until(lambda: not rig.l1.idle, 2000, "the first request")
         await wires.until(
-            lambda: rig.unit.get("starved"), 200, "unit_starved, with no read answered (PORT-7)"
+            lambda: wires.cycle > wires.last_transfer + _STARVED_AFTER, 50_000, "the ports to rest"
         )
+        await wires.until(lambda: rig.unit.get("starved"), 2000, "unit_starved with the L1 silent (PORT-7)")
         for _ in range(8):
             await wires.wait(1)
-            self.env.scoreboard.expect(
-                "unit_starved with no read answered (PORT-7)", rig.unit.get("starved"), 1
-            )
+            self.env.scoreboard.expect("unit_starved with the L1 silent (PORT-7)", rig.unit.get("starved"), 1)
         await wires.reset()
 
 

@@ -104,8 +104,8 @@ class UnitMonitor(base.Monitor):
     _mismatched = False
     """After a mismatch, reads may outlast their command (PORT-7)."""
     _done_at = 0
-    _owed_at = 0
-    """The last cycle in which a request to the L1 was on offer or unanswered."""
+    _excused_at = 0
+    """The last cycle in which `unit_starved` was low, or the L1 kept the unit waiting."""
 
     def connect_phase(self) -> None:
         self.rig.cmd.listeners.append(self._taken)
@@ -129,14 +129,15 @@ class UnitMonitor(base.Monitor):
     def _check_starved(self) -> None:
         """PORT-7."""
         rig, cycle = self.rig, self.context.wires.cycle
-        if rig.l1.owes:
-            self._owed_at = cycle
         if self._mismatched or not rig.unit.get("starved"):
+            self._excused_at = cycle
             return
+        if rig.l1.owes:
+            self._excused_at = cycle
         if rig.work and rig.work[0].taken is not None:
             rig.work[0].starved += 1
-            if cycle > max(self._owed_at, rig.work[0].taken) + _STARVED_CYCLES:
-                self._refuse("unit_starved is high while the unit asks the L1 for nothing (PORT-7)")
+            if cycle > self._excused_at + _STARVED_CYCLES:
+                self._refuse("unit_starved stays high while the L1 owes the unit nothing (PORT-7)")
         elif cycle != self._done_at:
             self._refuse("unit_starved is high while the unit has no command (PORT-7)")
 
@@ -195,9 +196,10 @@ class UnitScoreboard(base.Scoreboard):
         cause = Cause.BUS_ERROR if work.job.bad_lines else Cause.NONE
         self.expect(f"{op}: the cause (PORT-7)", work.cause, cause)
         runs = [(start, region.size) for region in op.destination for start in region.starts]
+        written = [access.span for access in work.accesses if access.write]
+        self.expect(f"{op}: the bytes written (PORT-7)", len(set().union(*written)), len(op.writes))
+        self.expect(f"{op}: writes of a byte, each due once (PORT-7)", sum(map(len, written)), len(op.writes))
         if work.job.bad_lines:
-            written = set().union(*(access.span for access in work.accesses if access.write))
-            self.expect(f"{op}: bytes written despite a bus error (PORT-7)", len(written), len(op.writes))
             rig.reference.load((start, rig.memory.read(start, size)) for start, size in runs)
         else:
             self.execute(work)

@@ -100,6 +100,11 @@ class Source(Port):
         return self._offered is None and not self._queue
 
     @property
+    def refused(self) -> bool:
+        """Whether the IP did not take the offer of the cycle just sampled. For hooks."""
+        return self._offered is not None
+
+    @property
     def backlog(self) -> int:
         return len(self._queue)
 

@@ -1,0 +1,100 @@
+"""The L1's bench, continued: how ports share its banks and its lines (MEM-6, PORT-6)."""
+
+from collections.abc import Iterator, Sequence
+
+import pyuvm
+
+from tepin_spec.config import LINE_BYTES
+
+from . import l1
+from .kit.cache import Flush, Prefetch, Request
+
+
+class SharingTest(l1.CacheTest):
+    calm = True
+
+    def hammer(self, ports: Sequence[str], lines: Sequence[int], count: int) -> Iterator[Request]:
+        """Requests for a byte of each port's own, so that none waits for another."""
+        for _ in range(count):
+            for offset, port in enumerate(ports):
+                address = self.random.choice(lines) * LINE_BYTES + offset % LINE_BYTES
+                yield Request(
+                    port, address, 1, self.random.randbytes(1) if self.rig.clients[port].writes else None
+                )
+
+
+@pyuvm.test()
+class BusyFills(SharingTest):
+    """Fills start for several ports at once and for both lines of a request, among hits (MEM-6, PORT-4)."""
+
+    async def main(self) -> None:
+        rig, units = self.rig, ["tensor0_read", "vector_read0", "endpoint_read"]
+        count = min(self.config.lines_in_flight, rig.lines // 2)
+        rig.backlog, askers = count + 100, units + ["prefetch"] * self.config.prefetch
+        for chosen in (*([each] for each in askers * 2), askers, askers[1:], askers[::2]):
+            await self.play([*self.traffic(60, self.scattered(20), units), Flush()])
+            lines = self.lines(count + 8)
+            hot, cold = lines[:8], lines[8:]
+            await self.play(self.whole("load", hot))
+            rig.hbm.hold = True
+            rig.hbm.fetches.clear()
+            others = [port for port in rig.clients if port not in chosen][:8]
+            await self.play([*self.hammer(others, hot, 30), *self._ask(chosen, cold)], drain=False)
+            await self.await_fills(cold, " and ".join(chosen))
+            rig.hbm.hold = False
+
+    def _ask(self, ports: Sequence[str], lines: Sequence[int]) -> Iterator[Request | Prefetch]:
+        pairs = list(zip(lines[::2], lines[1::2], strict=False))
+        for first, second in self.random.sample(pairs, len(pairs)) + [(lines[-1],) * 2] * (len(lines) % 2):
+            if (port := self.random.choice(ports)) == "prefetch":
+                yield from (Prefetch(line * LINE_BYTES) for line in (first, second))
+            elif second == first + 1 and self.random.random() < 0.5:
+                yield Request(port, second * LINE_BYTES - self.random.randint(1, 3), 4)
+            else:
+                yield from self.whole(port, (second, first))
+
+
+@pyuvm.test()
+class Turns(SharingTest):
+    """Of ports that all want one resident line, none gets under half the answers of another (PORT-6)."""
+
+    async def main(self) -> None:
+        rig, count = self.rig, 24
+        rig.backlog, ports = count, list(rig.clients)
+        groups = [ports] * 4 + [self.random.sample(ports, size) for size in (2, 2, 3, 3, 5) * 2]
+        for line, group in zip(self.lines(len(groups)), groups, strict=True):
+            await self.play(self.whole("tensor0_read", [line]))
+            await self._race(group, line, count)
+
+    async def _race(self, ports: Sequence[str], line: int, count: int) -> None:
+        waiting = {port: self.rig.clients[port].requests for port in ports}
+        await self.play(self.hammer(ports, [line], count), drain=False)
+        await self.context.wires.until(lambda: not all(waiting.values()), 20_000, "a port's last answer")
+        for port, requests in waiting.items():
+            if len(requests) > count // 2:
+                self.env.scoreboard.fail(
+                    f"{port} had {count - len(requests)} answers when another had {count} (PORT-6)"
+                )
+        await self.play([])
+
+
+@pyuvm.test()
+class Recency(SharingTest):
+    """New lines replace the half of a full cache that was used longer ago (MEM-6)."""
+
+    async def main(self) -> None:
+        size = self.rig.lines // 2
+        blocks = range(0, self.config.hbm_bytes // LINE_BYTES, size)
+        firsts = self.random.sample(blocks, min(8, len(blocks)))
+        old, kept, *fresh = (self.random.sample(range(first, first + size), size) for first in firsts)
+        await self.play(self.whole("tensor0_read", self.random.sample(old + kept, 2 * size)))
+        for new in fresh:
+            self.random.shuffle(kept)
+            await self.play(self.whole(self.random.choice(("vector_read0", "vector_write0")), kept))
+            self.rig.hbm.fetches.clear()
+            await self.play(self.whole(self.random.choice(("tensor0_read", "tensor0_write")), new))
+            await self.play(self.whole("vector_read0", kept))
+            self.env.scoreboard.expect(
+                "fetches of the lines used most recently (MEM-6)", self.fetches(kept), 0
+            )
+            kept = self.random.choice((kept, new))
