@@ -7,12 +7,12 @@ signal on which they do not gets registers of its own, which moves the compariso
 import re
 import time
 from collections.abc import Callable, Collection, Mapping
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
 
 from tepin_spec.config import ChipConfig
+from tepin_spec.errors import ToolError
 from tepin_spec.ports import channels
 
 from ..formal.session import OutOfTime, Session
@@ -89,7 +89,8 @@ class Prover:
                 return None
             if refuted := _REFUTED.search(output):
                 frame = int(refuted[2])
-                return _points(miter, self._abc(f"bmc3 -a -S {frame} -F {frame + 1} -C 10000"))
+                # ABC crashes if it has -a without -x.
+                return _points(miter, self._abc(f"bmc3 -a -x -S {frame} -F {frame + 1} -C 10000"))
         return set()
 
     def _write(self, miter: Miter, *, merged: bool, depth: int | None = None) -> None:
@@ -98,15 +99,16 @@ class Prover:
         (self._folder / "miter.aig").write_bytes(problem)
 
     def _abc(self, commands: str) -> str:
-        """What ABC printed, or nothing if it ran out of time."""
-        session, output = (
-            Session(self._folder, min(_ENGINE_SECONDS, self._deadline - time.process_time())),
-            "",
-        )
-        with suppress(OutOfTime):
-            output = session.abc("read_aiger miter.aig", commands)
-        self._deadline -= session.spent
-        return output
+        """What ABC printed. An engine that runs out of time or crashes has shown nothing."""
+        session = Session(self._folder, min(_ENGINE_SECONDS, self._deadline - time.process_time()))
+        try:
+            return session.abc("read_aiger miter.aig", commands)
+        except (OutOfTime, ToolError) as error:
+            if isinstance(error, ToolError) and not session.spent:  # it never ran
+                raise
+            return ""
+        finally:
+            self._deadline -= session.spent
 
 
 def _points(miter: Miter, output: str) -> set[str]:
