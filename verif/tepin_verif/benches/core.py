@@ -11,7 +11,7 @@ from .kit.issue import CoreScoreboard
 from .kit.surroundings import CoreMonitor, CoreRig
 from .stimulus.assembly import Program
 from .stimulus.overlaps import overlap_program
-from .stimulus.programs import fresh_state_program, moving_headers
+from .stimulus.programs import fresh_state_program, moving_headers, relay_program
 from .stimulus.scalar import corner_program, far_program, scalar_program
 from .stimulus.scatter import (
     borderline_program,
@@ -95,6 +95,7 @@ class Hazards(CoreTest):
     def stimulus(self) -> Iterator[Program]:
         for _ in range(2):
             yield self.tiles(self.place(), 70)
+        yield relay_program(self.random, self.config, self.place())
         yield fresh_state_program(self.config)
 
 

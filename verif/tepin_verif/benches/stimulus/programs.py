@@ -137,6 +137,17 @@ def collective_program(random: Random, base: int, headers: Sequence[TileOp]) -> 
     return replace(program, extent=[(code.data, arena.next - code.data)])
 
 
+def relay_program(random: Random, config: ChipConfig, base: int) -> Program:
+    """All-reduces that each read what the one before wrote, and overwrite what it read (TILE-8)."""
+    code = Assembly(base)
+    header = collective_header(random, config, Collective.ALLREDUCE_MAX, Scope.CHIP, 1, 4)
+    for turn in range(12):
+        d, a = (Operand(code.data + 16 * (side % 2)) for side in (turn, turn + 1))
+        code.step()
+        code.tile(replace(header, slots={"d": d, "a": a}))
+    return code.finish("a relay of all-reduces")
+
+
 def every_collective(random: Random, config: ChipConfig, widest: int = 20) -> list[TileOp]:
     """Each operation in each scope."""
     return [
