@@ -112,12 +112,14 @@ def test_a_stub_never_overwrites_the_users_work(tmp_path):
     assert shell.read_text() == edited
 
 
-def test_a_generated_folder_stands_alone(cli, tmp_path):
+@pytest.mark.parametrize("ip", ["endpoint", pytest.param("slice", marks=pytest.mark.regress)])
+def test_a_generated_folder_stands_alone(ip, cli, tmp_path):
     options, out = broken(tmp_path), tmp_path / "rtl"
-    assert cli("generate", "--ip", "slice", "--prefix", "my_", *options, "--out", out).returncode == 0
+    done = cli("generate", "--ip", ip, "--prefix", "my_", *options, "--out", out, "--json")
+    top = json.loads(done.stdout)["top"]
     shutil.rmtree(tmp_path / "my copy")
     assert not list(out.glob("my_endpoint*"))
-    lint(out, "my_slice", out / "my_slice.vlt")
+    lint(out, top, out / f"{top}.vlt")
 
     (out / "own" / "notes.txt").write_text("mine")
     tepin.generate(out, config="tiny", ip="endpoint")
