@@ -12,7 +12,11 @@ from tepin_spec.errors import ChipError, InputError, TepinError, ToolError
 from .api.divergence import Divergence, diverge
 from .api.hardware import Generated, doctor, generate, sim
 from .api.models import Compiled, Run, compile, run
+from .api.mutation import Mutation, mutate
 from .api.programs import Execution, disasm, exec
+from .api.proofs import Proofs, prove
+from .api.regression import Regression, regress
+from .api.sdk import Sdk, sdk
 from .api.verification import Verification, verify
 
 __version__ = version("tepin")
@@ -25,7 +29,11 @@ __all__ = [
     "Execution",
     "Generated",
     "InputError",
+    "Mutation",
+    "Proofs",
+    "Regression",
     "Run",
+    "Sdk",
     "TepinError",
     "ToolError",
     "Verification",
@@ -36,7 +44,11 @@ __all__ = [
     "exec",
     "generate",
     "load_config",
+    "mutate",
+    "prove",
+    "regress",
     "run",
+    "sdk",
     "sim",
     "verify",
 ]

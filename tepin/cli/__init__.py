@@ -9,7 +9,7 @@ import typer
 
 import tepin
 
-from . import divergence, hardware, models, programs, verification
+from . import divergence, hardware, models, mutation, programs, proofs, regression, sdk, verification
 from .output import Failed, plain
 
 INTERRUPTED = 130
@@ -28,8 +28,12 @@ for command in (
     verification.verify,
     divergence.diverge,
     hardware.sim,
+    regression.regress,
+    mutation.mutate,
+    proofs.prove,
     programs.exec,
     programs.disasm,
+    sdk.sdk,
     hardware.doctor,
 ):
     app.command()(command)
