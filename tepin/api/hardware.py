@@ -38,7 +38,7 @@ def generate(
     replace: Replace = None,
     stub: bool = False,
 ) -> Generated:
-    """Writes the chip, or one IP, as Verilog-2005 with a file for each module.
+    """Writes the chip, or one IP, as Verilog-2005 with a file for each module, and `manifest.json`.
 
     The files of the blocks in `replace` are copied in. `stub` writes only an IP's shell, to be filled in.
     """
@@ -62,7 +62,7 @@ def generate(
     generated = {name: spliced.files[name] for name in design.files if name in spliced.files}
     copies = {path: text for block in blocks for path, text in block.files}
     check_copies(copies, folder)
-    write_design(Design(spliced.top, generated, spliced.files[design.vlt_name]), folder)
+    write_design(Design(spliced.top, generated, spliced.files[design.vlt_name], design.origin), folder)
     write_copies(copies, folder)
     own_lines = spliced.files.get(OWN_LIST, "")
     if own_lines:

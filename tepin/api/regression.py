@@ -8,7 +8,7 @@ from tepin_spec.config import ChipConfig, load_config
 from tepin_spec.errors import InputError
 from tepin_spec.files import write_atomically
 from tepin_verif.benches import check_seed, list_benches
-from tepin_verif.build import check_replacements
+from tepin_verif.build import check_capacity, check_replacements
 from tepin_verif.cluster import MAX_JOBS, check_placement, fingerprint, run_jobs
 from tepin_verif.own_ip import Replacement, origins
 from tepin_verif.progress import Progress, silent
@@ -78,6 +78,9 @@ def regress(
     proved = None if proofs is None else read_proofs(Path(proofs))
     blocks = own_blocks(replace)
     runs = _runs(plans, configs, _seeds(seed, seeds), blocks, folder / "configs")
+    if scheduler is None:  # a cluster's workers check their own memory
+        for config, bench in dict.fromkeys((run.chip.config, run.bench) for run in runs):
+            check_capacity(config, bench, flat=True)
     chips = {run.chip.name: run.chip for run in runs}
     for chip in chips.values():
         check_replacements(blocks, chip.config)

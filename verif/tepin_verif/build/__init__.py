@@ -3,6 +3,7 @@
 This is the only part of `tepin_verif` that imports `tepin_hw`.
 """
 
+from .capacity import check_capacity
 from .splice import check_replacements
 from .targets import SIMULATORS, Edit, build_bench, build_bench_from, build_native, check_simulator, design_of
 from .verilog import emitted_verilog
@@ -13,6 +14,7 @@ __all__ = [
     "build_bench",
     "build_bench_from",
     "build_native",
+    "check_capacity",
     "check_replacements",
     "check_simulator",
     "design_of",

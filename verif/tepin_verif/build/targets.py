@@ -10,6 +10,8 @@ from ..own_ip import Replacement
 from ..own_ip.parser import pins_of
 from ..progress import Progress
 from ..tools import say
+from .capacity import block_built_apart, check_capacity
+from .hierarchy import block_module, modules_of
 from .icarus import compile_for_icarus
 from .splice import Spliced, splice
 from .toggles import TOGGLE_FLAGS, toggle_files
@@ -33,7 +35,8 @@ def check_simulator(simulator: str, *, toggles: bool = False) -> None:
 def design_of(
     config: ChipConfig, ip: str, replace: Sequence[Replacement] = (), *, progress: Progress = say
 ) -> Spliced:
-    """An IP's Verilog, with each of `replace` that has a place in it."""
+    """An IP's Verilog, with each of `replace` that has a place in it, for a simulator that fits."""
+    check_capacity(config, ip, flat=bool(replace))
     return splice(emitted_verilog(config, ip, progress=progress), ip, config, replace)
 
 
@@ -50,6 +53,7 @@ def build_bench(
 ) -> Path:
     """A cocotb simulator of `tepin_<ip>`, or for Icarus a program that `vvp` runs."""
     check_simulator(simulator, toggles=toggles)
+    check_capacity(config, ip, flat=True)
     design = design_of(config, ip, replace, progress=progress)
     files = _edited(design.files, edit)
     if simulator == "icarus":
@@ -100,13 +104,21 @@ def build_native(
     """An executable of `tepin_top` (class `Vtepin_top`) and the C++ `sources`, compiled for a fast run.
 
     `sources` is text by file name: `.cpp` files, one of them with `main`, and the headers they include.
-    `VM_TRACE` is 1 in them if `waves` is set.
+    `VM_TRACE` is 1 in them if `waves` is set. A large chip is compiled in two parts and with less
+    optimisation, since its runs are short beside its build.
     """
+    flat = waves or bool(replace)
+    check_capacity(config, flat=flat)
     design = design_of(config, "top", replace, progress=progress)
     design.require_all(replace)
     files = {**_edited(design.files, edit), **sources}
-    flags = ("-O3", "--x-assign", "fast")
-    job = Job("tepin_top", files, flags, ("OPT_FAST=-O2", "OPT_GLOBAL=-O1"), waves)
+    flags, block = ["-O3", "--x-assign", "fast"], block_built_apart(config)
+    if block and not flat:
+        files["library.vlt"] = (
+            f'`verilator_config\nhier_block -module "{block_module(modules_of(files), block)}"\n'
+        )
+        flags.append("--hierarchical")
+    job = Job("tepin_top", files, flags, (f"OPT_FAST={'-O1' if block else '-O2'}", "OPT_GLOBAL=-O1"), waves)
     return verilate(job, f"the {describe(config)} chip", progress)
 
 

@@ -14,6 +14,7 @@ from .cache import cached, digest
 from .sources import inputs_of, run_tool, write_sources
 
 _INPUT_SUFFIXES = (".vlt", ".v", ".sv", ".cpp")
+_INCLUDED_RULES = ("_classes.mk", "_hier.mk")
 _COMMON_FLAGS = (
     *("--cc", "--exe", "--no-timing", "--assert", "--timescale", "1ns/1ns"),
     # Lint is a check of its own; a build must also take a design with a planted fault.
@@ -54,7 +55,7 @@ def verilate(job: Job, title: str, progress: Progress) -> Path:
         inputs = inputs_of(job.files, *_INPUT_SUFFIXES)
         env = _environment(verilator, scratch)
         run_tool([verilator.path, *flags, "--Mdir", ".", "-o", "simulator", *inputs], scratch, env)
-        (rules,) = (path.name for path in scratch.glob("V*.mk") if not path.name.endswith("_classes.mk"))
+        (rules,) = (path.name for path in scratch.glob("V*.mk") if not path.name.endswith(_INCLUDED_RULES))
         compiler_cache = "ccache" if verilator.companion("ccache") else ""
         run_tool(
             ["make", "-s", f"-j{_jobs()}", "-f", rules, f"OBJCACHE={compiler_cache}", *job.make_variables],
