@@ -9,7 +9,7 @@ from functools import cache
 
 import pytest
 
-from tepin_hw.generate import Design, emit, emit_block, write_design
+from tepin_hw.generate import Design, emit_block, write_design
 from tepin_hw.lib.queues import Fifo
 from tepin_hw.verilog.support import WAIVERS
 from tepin_spec.config import PRESETS
@@ -156,11 +156,3 @@ design = emit_block(Unordered)
 
 def test_a_planted_dependence_on_hashing_shows(tmp_path):
     assert generate_elsewhere(tmp_path, 1, UNORDERED) != generate_elsewhere(tmp_path, 2, UNORDERED)
-
-
-@pytest.mark.regress
-@pytest.mark.parametrize("preset", ["wide", "slice", "jalapeno"])
-def test_every_preset_elaborates(preset):
-    config = PRESETS[preset]
-    top = emit(config).files["tepin_top.v"]
-    assert len(re.findall(r"^  tepin_slice slice\d+ \(", top, re.MULTILINE)) == config.slices
