@@ -10,6 +10,7 @@ from tepin_spec.errors import InputError
 from tepin_spec.files import write_atomically
 from tepin_spec.ports import IPS
 from tepin_verif.benches import check_seed
+from tepin_verif.build import check_capacity
 from tepin_verif.cluster import check_placement
 from tepin_verif.mutation import MAX_COUNT, Mutation, read_survivors, run_campaign
 from tepin_verif.progress import Progress, silent
@@ -49,6 +50,9 @@ def mutate(
     check_seed(seed)
     check_seed(seed + bench_seeds - 1)
     check_placement(jobs, scheduler)
+    if scheduler is None:  # a cluster's workers check their own memory
+        for ip in ips:
+            check_capacity(chip, ip, flat=True)
     survivors = None if retry is None else read_survivors(Path(retry), seed, describe(chip))
     if retry is not None and (folder / REPORT).resolve() == Path(retry).resolve():
         raise InputError(f"a retry would replace the whole campaign in {retry}. Choose another --out.")
