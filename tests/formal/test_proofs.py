@@ -99,6 +99,20 @@ FAULTS = {
         "owed.eq(owed)",
         "no_duplicate|flit_is_the_next",
     ),
+    "streams-mesh": (QUEUES, "read.addr.eq(head)", "read.addr.eq(tail - 1)", "_holds"),
+    "streams-remote": (
+        "remote/unit.py",
+        "request.valid.eq(port.request.valid)",
+        "request.valid.eq(port.request.valid & request.ready)",
+        "depends on",
+    ),
+    "mesh-router": (
+        "mesh/crossbar.py",
+        "passed = passed & ~takes",
+        "pass",
+        "no_duplicate|no_loss|in_order|one_at_a_time|has_room",
+    ),
+    "mesh-switch": ("mesh/crossbar.py", "Mux(buffer.input.ready, grant, 0)", "grant", "capacity"),
 }
 
 # These take a few seconds each. `make regress` has the rest.

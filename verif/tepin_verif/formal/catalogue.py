@@ -1,5 +1,7 @@
 """Every proof, by name."""
 
-from . import blocks, collectives, handshakes, hazards
+from . import blocks, collectives, handshakes, hazards, mesh
 
-PROOFS = {proof.name: proof for part in (blocks, handshakes, hazards, collectives) for proof in part.PROOFS}
+PROOFS = {
+    proof.name: proof for part in (blocks, handshakes, hazards, collectives, mesh) for proof in part.PROOFS
+}

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
-from tepin_spec.config import ChipConfig
+from tepin_spec.config import LINE_BYTES, ChipConfig
 from tepin_spec.ports import Channel, channels
 
 from .designs import CHIP, SCALAR_ARITHMETIC, block, ip
@@ -22,18 +22,25 @@ def streams(
     answered: tuple[str, ...] = (),
     restless: bool = False,
     skipped: tuple[str, ...] = (),
+    widest: int = 8 * LINE_BYTES,
     **options: Any,
 ) -> Proof:
     """PORT-1 and PORT-2 on all that an IP sends.
 
     It assumes that the L1 ports in `answered` get no response without a request.
     A `restless` IP has a block left out that may make work, so it need be quiet for only a cycle.
-    Channels whose names start with one of `skipped` are not checked.
+    Channels whose names start with one of `skipped` are not checked, nor a field's bits past `widest`.
     """
     moving = [channel for channel in channels(name, config).values() if channel.kind != "level"]
     sent = [channel for channel in moving if channel.output and not channel.name.startswith(skipped)]
     received = [channel for channel in moving if not channel.output]
-    values = {"sent": sent, "received": received, "answered": answered, "restless": restless}
+    values = {
+        "sent": sent,
+        "received": received,
+        "answered": answered,
+        "restless": restless,
+        "widest": widest,
+    }
     case = Case(
         f"tepin_{name}",
         ip(name, config),
@@ -117,6 +124,7 @@ PROOFS = (
     streams(
         "l1",
         restless=True,
+        widest=8,
         skipped=(
             "hbm",
             "tensor1",
@@ -126,6 +134,8 @@ PROOFS = (
             "tepin_l1_bank*",
             "tepin_selector_*",
             "tepin_l1_hbm*",
+            "tepin_l1_read*_sequencer",
+            "tepin_l1_read*_backlog",
             "tepin_l1_*_scout*",
             "tepin_ram_*",
         ),

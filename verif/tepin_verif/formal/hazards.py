@@ -36,7 +36,7 @@ _VALUES = (
     "dut.pipeline.target",
     "dut.dispatch.*_end",
     "dut.dispatch.execute__cause",
-    "dut.dispatch.is_empty",
+    "dut.dispatch.has_work",
     "dut.scalar.address",
 )
 _SIX_SLICES = replace(CHIP, groups=2, slices_per_group=3, e5m2=True)
