@@ -176,3 +176,14 @@ def test_a_block_inside_a_replaced_one_has_no_place(tmp_path):
 def test_every_ip_has_a_place_in_the_chip(ip, tmp_path):
     own = block(tmp_path, ip)
     assert design_of(TINY, "top", [own]).blocks == (own,)
+
+
+@pytest.mark.parametrize("own_prefix", ["my_", "tepin_"])
+def test_a_block_takes_its_place_under_a_prefix(own_prefix, tmp_path):
+    generated = {
+        name.replace("tepin_", "my_"): text.replace("tepin_", "my_") for name, text in GENERATED.items()
+    }
+    own = block(tmp_path, "tensor", stub_of("tensor", TINY, own_prefix))
+    design = splice(generated, "slice", TINY, [own], "my_")
+    assert design.top == "my_slice" and f"  {own_prefix}tensor t ();" in design.files["my_slice.v"]
+    assert "my_lane.v" not in design.files
