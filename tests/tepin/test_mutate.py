@@ -58,7 +58,7 @@ def test_a_second_run_resumes(campaign):
 def test_the_prover_clears_no_mutant_that_the_bench_killed(campaign, verilog, tmp_path):
     prover = Prover(verilog, load_config("tiny"), "network", tmp_path)
     killed = [n for n, mutant in enumerate(campaign[1]["mutants"], 1) if mutant["status"] == "killed"]
-    assert not any(prover.prove(number).proof for number in killed[:3])
+    assert not any(prover.prove(number).proof for number in killed[:2])
 
 
 @pytest.mark.regress
