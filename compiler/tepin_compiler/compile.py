@@ -8,7 +8,7 @@ import numpy as np
 
 from tepin_spec.config import LINE_BYTES, ChipConfig, load_config
 from tepin_spec.errors import InputError
-from tepin_spec.program import ModelInterface, Program, Segment, SliceImage
+from tepin_spec.program import ModelInterface, Program, Segment, SliceImage, check_chips
 
 from .checkpoint import Settings, Source, Tensors, read_settings
 from .families import build_model
@@ -73,7 +73,7 @@ def _lower_within_hbm(target: Target, index: int, name: str) -> SliceProgram:
         raise InputError(
             f"{name} is too big for this chip: slice {index} needs {end / 2**20:,.1f} MiB of HBM "
             f"({weights / 2**20:,.1f} MiB of it for weights) and has {target.config.hbm_mib:,}. "
-            "Use more slices, a larger hbm_mib, a smaller precision or a shorter --max-context."
+            "Use more slices or --chips, a larger hbm_mib, a smaller precision or a shorter --max-context."
         )
     return program
 
@@ -121,18 +121,21 @@ def compile_model(
     config: ChipConfig | str | Path,
     precision: str = "mxfp8",
     *,
+    chips: int = 1,
     max_context: int | None = None,
     max_sequences: int = 1,
     base: int = 0,
     weights: bool = True,
     progress: Progress | None = None,
 ) -> Program:
-    """Compiles a Hugging Face name or folder for a chip, into the addresses from `base` up.
+    """Compiles a Hugging Face name or folder for `chips` chips, into the addresses from `base` up.
 
     `max_context` defaults to 2,048, or to the model's own context if that is shorter.
     Without `weights` it reads only the checkpoint's JSON files, and the program has no weight segments.
     """
     chip, operands = load_config(config), operands_by_role(precision)
+    check_chips(chips)
+    slice_count = chips * chip.slices
     _check_count("max_sequences", max_sequences, MAX_SEQUENCES)
     if type(base) is not int or not 0 <= base < chip.hbm_bytes or base % LINE_BYTES:
         raise InputError(f"base must be a multiple of {LINE_BYTES} inside a slice's HBM, not {base!r}")
@@ -145,7 +148,8 @@ def compile_model(
     target = Target(
         model=graph,
         config=chip,
-        placement=Placement(graph, chip.slices),
+        chips=chips,
+        placement=Placement(graph, slice_count),
         operands=operands,
         max_rows=min(MAX_ROWS, max_context * max_sequences),
         max_context=max_context,
@@ -157,13 +161,13 @@ def compile_model(
         _lower_within_hbm(target, 0, source.label)  # before what may be a long download
         report(f"reading {source.label}")
         tensors, graph = _open_weights(source, settings)
-        target = replace(target, model=graph, placement=Placement(graph, chip.slices))
+        target = replace(target, model=graph, placement=Placement(graph, slice_count))
     tokenizer_files = source.tokenizer_files() if weights else {}
 
     slices = []
-    for index in range(chip.slices):
+    for index in range(slice_count):
         if index % 16 == 0:
-            report(f"generating code: slice {index} of {chip.slices}")
+            report(f"generating code: slice {index} of {slice_count}")
         slices.append(_lower_within_hbm(target, index, source.label))
     first = slices[0]
     assert all(program.operations == first.operations for program in slices)
@@ -191,4 +195,5 @@ def compile_model(
         tensors=tuple(piece for program in slices for piece in program.memory.tensors),
         operations=first.operations,
         code_ranges=tuple(program.code.ranges for program in slices),
+        chips=chips,
     )

@@ -1,4 +1,4 @@
-"""Placement: which slice computes and holds which columns of each node."""
+"""Placement: which slice of the system computes and holds which columns of each node."""
 
 from dataclasses import dataclass, replace
 from enum import Enum, auto

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
-from .config import ChipConfig
+from .config import MAX_CHIPS, ChipConfig
 from .errors import InputError
 from .machine import Machine
 
@@ -18,6 +18,16 @@ ElementName = Literal["fp32", "bf16", "e4m3", "e5m2", "e2m1", "u32"]
 
 REQUEST_HEADER = struct.Struct("<4I")
 REQUEST_ROW = struct.Struct("<4I")
+
+
+def check_chips(chips: int) -> None:
+    if type(chips) is not int or not 1 <= chips <= MAX_CHIPS:
+        raise InputError(f"the number of chips must be a whole number from 1 to {MAX_CHIPS}, not {chips!r}")
+
+
+def _chips_of(machine: Machine) -> int:
+    """A bench's stand-in for one chip's memory gives no count."""
+    return getattr(machine, "chips", 1)
 
 
 @dataclass(frozen=True)
@@ -111,7 +121,7 @@ class ModelInterface:
 
     def write_request(self, machine: Machine, rows: Sequence[Row]) -> None:
         request = self.encode_request(rows)
-        for index in range(machine.config.slices):
+        for index in range(_chips_of(machine) * machine.config.slices):
             machine.write(index, self.request_address, request)
 
     def read_argmax(self, machine: Machine, outputs: int) -> list[int]:
@@ -182,7 +192,7 @@ class CodeRange:
 
 @dataclass(frozen=True, kw_only=True)
 class Program:
-    """`slices` and `code_ranges` have an entry for each slice; `model` is None for a bare program."""
+    """`slices` and `code_ranges` have an entry for each slice of every chip. A bare one has no `model`."""
 
     config: ChipConfig
     entry: int
@@ -193,15 +203,21 @@ class Program:
     tensors: tuple[TensorInfo, ...] = field(default=(), repr=False)
     operations: tuple[Operation, ...] = field(default=(), repr=False)
     code_ranges: tuple[tuple[CodeRange, ...], ...] = field(default=(), repr=False)
+    chips: int = 1
 
     @property
     def extent(self) -> int:
         """The end of what any slice uses: another program may start here."""
         return max(image.extent for image in self.slices)
 
-    def check_fits(self, config: ChipConfig) -> None:
-        """Refuses a chip on which this program would not give the same results (PROG-3)."""
+    def check_fits(self, config: ChipConfig, chips: int | None = None) -> None:
+        """Refuses a chip, or a number of them, on which the results would not be the same (PROG-3)."""
         ours = self.config
+        if chips not in (None, self.chips):
+            raise InputError(
+                f"the program is for {self.chips} chip{'s' * (self.chips > 1)}, not {chips}. "
+                f"Leave --chips out, or compile it again with --chips {chips}."
+            )
         if (ours.groups, ours.slices_per_group) != (config.groups, config.slices_per_group):
             raise InputError(
                 f"the program is for {ours.groups} × {ours.slices_per_group} slices, and the chip has "
@@ -216,8 +232,8 @@ class Program:
             raise InputError("the program multiplies E5M2 operands, and the chip cannot. Set e5m2 = true.")
 
     def load_into(self, machine: Machine) -> None:
-        """Writes every segment to a chip that the program fits."""
-        self.check_fits(machine.config)
+        """Writes every segment to a system that the program fits."""
+        self.check_fits(machine.config, _chips_of(machine))
         for index, image in enumerate(self.slices):
             for segment in image.segments:
                 machine.write(index, segment.address, segment.data)

@@ -15,10 +15,11 @@ from typing import Any
 from .config import ChipConfig, config_from_dict
 from .errors import InputError
 from .files import atomic_writer
-from .program import Program
+from .program import Program, check_chips
 
 MAGIC = b"TEPINPRG"
-VERSION = 1
+VERSION = 2
+_ONE_CHIP_VERSION = 1
 _HEADER = struct.Struct("<8sIIQ")  # magic, version, the table's size, the file's size
 _DIGEST_BYTES = 32
 _ALIGNMENT = 64
@@ -101,9 +102,10 @@ def _decode(kind: Any, value: Any, blobs: memoryview) -> Any:
 
 
 def _check_consistent(program: Program) -> None:
-    slices = program.config.slices
+    check_chips(program.chips)
+    slices = program.chips * program.config.slices
     if len(program.slices) != slices or len(program.code_ranges) not in (0, slices):
-        raise ValueError("its slices are not its chip's")
+        raise ValueError("its slices are not its system's")
     if any(segment.end > image.extent for image in program.slices for segment in image.segments):
         raise ValueError("a segment passes its slice's extent")
     used = (code.operation for ranges in program.code_ranges for code in ranges)
@@ -112,7 +114,7 @@ def _check_consistent(program: Program) -> None:
     if (model := program.model) is None:
         return
     if any(shard.slice >= slices or shard.first + shard.count > model.vocab_size for shard in model.logits):
-        raise ValueError("its logits lie outside the chip or the vocabulary")
+        raise ValueError("its logits lie outside the system or the vocabulary")
     # A host may unpack these into a folder.
     if not all(_PLAIN_FILE_NAME.fullmatch(name) for name in model.tokenizer_files):
         raise ValueError("a tokenizer file's name is not a plain name")
@@ -146,8 +148,10 @@ def read_program(path: Path) -> Program:
     if len(data) < _HEADER.size + _DIGEST_BYTES:
         raise InputError(f"{path} is truncated. {remedy}")
     _, version, table_size, size = _HEADER.unpack_from(data)
-    if version != VERSION:
-        raise InputError(f"{path} has format version {version}, and this Tepin reads {VERSION}. {remedy}")
+    if version not in (_ONE_CHIP_VERSION, VERSION):
+        raise InputError(
+            f"{path} has format version {version}, and this Tepin reads up to {VERSION}. {remedy}"
+        )
     if len(data) != size:
         fault = "truncated" if len(data) < size else "damaged"
         raise InputError(f"{path} is {fault}: it has {len(data):,} bytes, not {size:,}. {remedy}")
@@ -156,6 +160,8 @@ def read_program(path: Path) -> Program:
     blobs_start = _HEADER.size + table_size
     try:
         table = json.loads(bytes(data[_HEADER.size : blobs_start]))
+        if version == _ONE_CHIP_VERSION and type(table) is list:
+            table.append(1)
         program: Program = _decode(Program, table, data[blobs_start:-_DIGEST_BYTES])
         _check_consistent(program)
     except (ValueError, RecursionError, InputError) as error:

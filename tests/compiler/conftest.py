@@ -10,7 +10,7 @@ class Host:
 
     def __init__(self, program, machine=None, mode="rtl"):
         self.program = program
-        self.machine = machine or Simulator(program.config, mode)
+        self.machine = machine or Simulator(program.config, mode, chips=program.chips)
         program.load_into(self.machine)
 
     def step(self, rows):

@@ -31,6 +31,8 @@ def words(text, **options):
         ("N = 2 + 3 * 4\n.equ M, (N - 20) / 4\nli a0, M", [0xFFF00513]),
         ("tset b, a3, t0, e4m3, stream", [0x2456810B]),
         ("allgather s0, s1, chip", [0x4494202B]),
+        ("put s0, s1; put.flag s0, s1; get s0, s1", [0x0094405B, 0x0294405B, 0x0494405B]),
+        ("wait a2, t0; vabs s0, s1; csrr a0, chips", [0x0056005B, 0x1894102B, 0xFC302573]),
     ],
 )
 def test_known_words(text, expected):

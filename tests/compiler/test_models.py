@@ -102,6 +102,42 @@ def test_each_mx_precision_loses_what_its_twin_does(host, random_model, name, sl
     assert_same_bits(host(program).score(tokens, [1, 5, 70, 71]), logits)
 
 
+@pytest.mark.parametrize(
+    ("name", "slices", "chips", "precision"),
+    [
+        ("mistral", 2, 2, "bf16"),
+        ("ragged", 2, 3, "bf16"),
+        ("llama", 1, 8, "mxfp8"),
+        ("qwen3", 1, 3, "mxfp4-ffn"),
+        ("narrow", 4, 2, "mxfp4"),
+        *(
+            pytest.param(name, 2, chips, precision, marks=pytest.mark.regress)
+            for name, chips in (("llama", 2), ("qwen2", 3), ("ragged", 8))
+            for precision in PRECISIONS
+        ),
+    ],
+)
+def test_a_model_on_several_chips(host, random_model, name, slices, chips, precision):
+    folder = random_model(**MODELS[name])
+    program = compile_model(folder, CHIPS[slices], precision, chips=chips, max_context=128)
+    tokens = tokens_for(program, 128)
+    logits = host(program).score(tokens)
+    assert_as_close_as_the_twin(logits, folder, tokens, precision)
+    assert_same_bits(host(program).score(tokens, [1, 2, 7, 100, 101]), logits)
+    # The same shares on one chip, whose groups stand for the chips. NET-3's tree is theirs for these counts.
+    one_chip = replace(CHIPS[slices], groups=chips, slices_per_group=slices)
+    assert_same_bits(host(compile_model(folder, one_chip, precision, max_context=128)).score(tokens), logits)
+
+
+def test_steps_with_no_output_and_several_sequences_on_two_chips(host, random_model):
+    program = compile_model(random_model(), CHIPS[2], chips=2, max_context=64, max_sequences=2, base=1 << 20)
+    first, second = tokens_for(program, 3), tokens_for(program, 3, seed=1)
+    system = host(program)
+    system.step([Row(s, at, text[at]) for at in range(2) for s, text in enumerate((first, second))])
+    together = system.step([Row(0, 2, first[2], True), Row(1, 2, second[2], True)])
+    assert_same_bits(together, np.stack([host(program).score(text)[2] for text in (first, second)]))
+
+
 def test_a_model_with_fewer_blocks_heads_and_tokens_than_slices(host, random_model):
     folder = random_model(**MODELS["narrow"])
     program = compile_model(folder, CHIPS[64], "mxfp8")

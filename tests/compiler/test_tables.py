@@ -148,7 +148,7 @@ def test_code_ranges_cover_the_code_and_name_real_lines(random_model):
     for instruction, call in [
         ("vexp2", "tl.exp2("),
         ("mm.nt", "tl.matmul("),
-        ("allgather", "tl.all_gather("),
+        ("allgather", "system.all_gather("),
     ]:
         place = program.locate(0, int(next(line for line in lines if instruction in line)[:10], 16))
         assert call in (root / place.file).read_text().splitlines()[place.line - 1]

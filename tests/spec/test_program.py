@@ -2,6 +2,7 @@ import hashlib
 import mmap
 import struct
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
@@ -69,8 +70,8 @@ PROGRAM = Program(
 class Memories:
     config = TINY
 
-    def __init__(self):
-        self.memory = [bytearray(2048), bytearray(2048)]
+    def __init__(self, chips=1):
+        self.chips, self.memory = chips, [bytearray(2048) for _ in range(2 * chips)]
 
     def write(self, index, address, data):
         self.memory[index][address : address + len(data)] = data
@@ -93,6 +94,25 @@ def test_a_saved_program_reads_back_mapped(saved):
     assert is_program_file(saved) and not is_program_file(saved.parent)
 
 
+def test_a_file_of_version_1_is_a_program_for_one_chip():
+    path = Path(__file__).with_name("version1.tepin")
+    assert path.read_bytes()[8] == 1
+    assert read_program(path) == PROGRAM
+
+
+def test_a_program_for_two_chips_is_saved_loaded_and_refused_on_others(tmp_path):
+    write_program(replace(PROGRAM, slices=PROGRAM.slices * 2, code_ranges=(), chips=2), tmp_path / "p")
+    program, system = read_program(tmp_path / "p"), Memories(2)
+    program.load_into(system)
+    program.model.write_request(system, [Row(0, 0, 4)])
+    assert system.read(3, 0, 200) == CODE.data and system.read(3, 512, 32) == MODEL.encode_request(
+        [Row(0, 0, 4)]
+    )
+    for chips in (1, 3):
+        with pytest.raises(InputError, match=f"for 2 chips, not {chips}"):
+            program.load_into(Memories(chips))
+
+
 def test_every_flipped_byte_and_every_truncation_is_refused(saved):
     good = saved.read_bytes()
     flipped = (good[:i] + bytes([good[i] ^ 1]) + good[i + 1 :] for i in range(len(good)))
@@ -113,6 +133,8 @@ def test_every_flipped_byte_and_every_truncation_is_refused(saved):
         (b"2097152", b"   1025"),
         (b"2097152", b'"20971"'),
         (b"[16,24,0,", b"[16,24,1,"),
+        (b"[]],1]", b"[]],2]"),
+        (b"[]],1]", b"[]],0]"),
     ],
 )
 def test_a_malformed_table_is_refused_despite_its_checksum(saved, old, new):

@@ -264,8 +264,10 @@ def _split(text: str, separator: str) -> list[str]:
     return ["".join(part).strip() for part in parts]
 
 
-def assemble(text: str, config: ChipConfig, *, base: int = 0, name: str = "assembly") -> Program:
-    """Assembles one image for every slice of `config`, from the address `base`. Errors cite `name`."""
+def assemble(
+    text: str, config: ChipConfig, *, chips: int = 1, base: int = 0, name: str = "assembly"
+) -> Program:
+    """Assembles one image for every slice of `chips` chips, from the address `base`. Errors cite `name`."""
     assembler = _Assembler(name)
     for line, content in enumerate(text.split("\n"), 1):
         with assembler.blame(line):
@@ -280,4 +282,4 @@ def assemble(text: str, config: ChipConfig, *, base: int = 0, name: str = "assem
         place = assembler.equates["_end"][1]
         with assembler.blame(place.line):
             symbols["_end"] = assembler.size("_end", place)
-    return bare_program(config, segments, symbols.get("_start", code[0]), end, symbols, ranges, name)
+    return bare_program(config, segments, symbols.get("_start", code[0]), end, symbols, ranges, name, chips)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from tepin_spec.config import LINE_BYTES, ChipConfig
 from tepin_spec.errors import InputError
-from tepin_spec.program import CodeRange, Program, Segment, SliceImage
+from tepin_spec.program import CodeRange, Program, Segment, SliceImage, check_chips
 
 
 def bare_program(
@@ -15,8 +15,10 @@ def bare_program(
     symbols: dict[str, int],
     ranges: Sequence[CodeRange],
     name: str,
+    chips: int,
 ) -> Program:
     """The dump reaches `end` or the symbol `_end`, whichever is higher, rounded up to a line (PROG-2)."""
+    check_chips(chips)
     end = max(end, symbols.get("_end", 0))
     if end > config.hbm_bytes:
         raise InputError(
@@ -27,7 +29,8 @@ def bare_program(
     return Program(
         config=config,
         entry=entry,
-        slices=(image,) * config.slices,
+        slices=(image,) * (chips * config.slices),
         symbols=symbols,
-        code_ranges=(tuple(ranges),) * config.slices,
+        code_ranges=(tuple(ranges),) * (chips * config.slices),
+        chips=chips,
     )

@@ -50,7 +50,7 @@ def _cut(start: int, data: bytes, code: list[range]) -> list[Segment]:
     ]
 
 
-def _read_elf(content: bytes, config: ChipConfig, name: str) -> Program:
+def _read_elf(content: bytes, config: ChipConfig, name: str, chips: int) -> Program:
     elf = ELFFile(io.BytesIO(content))
     remedy = "Build it with -march=rv32im -mabi=ilp32."
     if elf.elfclass != 32 or not elf.little_endian or elf["e_machine"] != "EM_RISCV":
@@ -76,11 +76,11 @@ def _read_elf(content: bytes, config: ChipConfig, name: str) -> Program:
     segments = [segment for part in loadable for segment in _cut(part["p_paddr"], part.data(), code)]
     size = {part: max(part["p_memsz"], part["p_filesz"]) for part in loadable}
     end = max(max(part["p_paddr"], part["p_vaddr"]) + size[part] for part in loadable)
-    return bare_program(config, segments, elf["e_entry"], end, _symbols(elf), (), name)
+    return bare_program(config, segments, elf["e_entry"], end, _symbols(elf), (), name, chips)
 
 
-def load_executable(path: Path, config: ChipConfig) -> Program:
-    """The program in a file. A saved program keeps its own configuration: check that it fits before a run."""
+def load_executable(path: Path, config: ChipConfig, chips: int = 1) -> Program:
+    """The program in a file. A saved one keeps its own configuration and chips: check that it fits."""
     if is_program_file(path):
         return read_program(path)
     try:
@@ -91,10 +91,10 @@ def load_executable(path: Path, config: ChipConfig) -> Program:
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from error
     if not content.startswith(_ELF_MAGIC):
-        return assemble(read_text(path, limit=MAX_SOURCE_BYTES), config, name=path.name)
+        return assemble(read_text(path, limit=MAX_SOURCE_BYTES), config, chips=chips, name=path.name)
     if len(content) > MAX_DATA_BYTES:
         raise InputError(f"{path} is larger than the limit of {MAX_DATA_BYTES:,} bytes")
     try:
-        return _read_elf(content, config, path.name)
+        return _read_elf(content, config, path.name, chips)
     except (ELFError, ConstructError, ValueError, OverflowError) as error:
         raise InputError(f"{path} is a truncated or damaged ELF file ({error}). Build it again.") from error

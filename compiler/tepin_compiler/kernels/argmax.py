@@ -8,13 +8,19 @@ from .. import language as tl
 
 @tl.kernel
 def argmax(
-    out: tl.Tile, strips: Sequence[tl.Tile], own: tl.Tile, gathered: tl.Tile, pitch: int, strip_width: int
+    system: tl.System,
+    out: tl.Tile,
+    strips: Sequence[tl.Tile],
+    own: tl.Tile,
+    gathered: tuple[tl.Tile, tl.Tile],
+    pitch: int,
+    strip_width: int,
 ) -> None:
     """Writes each row's token id to the column `out`, as an integer.
 
     Slice `s` holds the logits from `s × pitch` in `strips` of `strip_width`, some of them short or empty.
     Each strip offers its best value and that value's column. `own` has room for those, and `gathered` for
-    every slice's.
+    every slice's values, and their columns.
     """
     count = len(strips)
     values, columns = own[:, :count], own[:, count:]
@@ -23,10 +29,9 @@ def argmax(
             tl.copy(values[:, index], -math.inf)
         tl.reduce_max(values[:, index], strip)
         tl.argmax(columns[:, index], strip)
-    offers = gathered.columns // 2
-    all_values, all_columns = gathered[:, :offers], gathered[:, offers:]
-    tl.all_gather(all_values, values)
-    tl.all_gather(all_columns, columns)
+    all_values, all_columns = gathered
+    system.all_gather(all_values, values)
+    system.all_gather(all_columns, columns)
     tl.argmax(out, all_values)
     for row in tl.range(out.rows):
         winner = tl.load(out[row].address)

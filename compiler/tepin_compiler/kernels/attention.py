@@ -210,23 +210,27 @@ def normalize(out: tl.Tile, softmax: Softmax, head_dim: int) -> None:
 
 
 @tl.kernel
-def merge(out: tl.Tile, softmax: Softmax, shared: tl.Tile, own: range, head_dim: int) -> None:
+def merge(
+    system: tl.System, out: tl.Tile, softmax: Softmax, shared: tl.Tile, own: range, head_dim: int
+) -> None:
     """Joins the slices' parts of every head. This one has the query heads `own`; `shared` fits all."""
     ours = shared[:, own.start : own.stop]
     factor = softmax.peak
     tl.copy(shared, NO_PEAK)
     tl.copy(ours, softmax.peak)
-    tl.all_reduce_max(shared, shared)
+    system.all_reduce_max(shared, shared)
     tl.subtract(factor, softmax.peak, ours)
     tl.exp2(factor, factor)
 
     tl.copy(shared, 0.0)
     tl.multiply(ours, softmax.total, factor)
-    tl.all_reduce_sum(shared, shared)
+    system.all_reduce_sum(shared, shared)
     tl.reciprocal(softmax.total, ours)
     tl.multiply(factor, factor, softmax.total)
 
     heads = softmax.mixed.split_rows(head_dim)
     tl.multiply(heads, heads, factor.split_rows(1))
-    with gather_columns(out, range(own.start * head_dim, own.stop * head_dim), Bands(out.rows)) as part:
+    with gather_columns(
+        system, out, range(own.start * head_dim, own.stop * head_dim), Bands(out.rows)
+    ) as part:
         tl.copy(part, softmax.mixed)

@@ -99,14 +99,14 @@ def find_chunks(request: Request, address: int) -> Chunks:
 
 
 @tl.kernel
-def embed(out: tl.Tile, request: Request, table: tl.Tile, first_token: int) -> None:
+def embed(system: tl.System, out: tl.Tile, request: Request, table: tl.Tile, first_token: int) -> None:
     """Each slice looks up the tokens in its part of the table, and the others add zeros."""
     tl.copy(out, 0.0)
     for row in tl.range(request.rows):
         index = request.load(row, _TOKEN) - first_token
         with tl.when(index >= 0), tl.when(index < table.rows):
             tl.copy(out[row], table[index])
-    tl.all_reduce_sum(out, out)
+    system.all_reduce_sum(out, out)
 
 
 @tl.kernel

@@ -6,7 +6,9 @@ Import it as `from tepin_compiler import language as tl`. `docs/compiler.md` is 
 from .codegen import Code, generate
 from .control import Variable, load, range, store, when, while_
 from .instructions import (
+    Flag,
     Source,
+    absolute,
     add,
     all_gather,
     all_reduce_max,
@@ -18,6 +20,7 @@ from .instructions import (
     copy,
     equal,
     exp2,
+    get,
     int_to_float,
     less,
     less_or_equal,
@@ -26,6 +29,7 @@ from .instructions import (
     minimum,
     multiply,
     prefetch,
+    put,
     quantize,
     reciprocal,
     reduce_max,
@@ -33,19 +37,22 @@ from .instructions import (
     rsqrt,
     select,
     subtract,
+    wait,
     wait_for,
 )
 from .registers import SPILL_BYTES
 from .scalars import Condition, Int, Scalar, ceil_divide, larger, round_up, slice_index, smaller
+from .system import Mailbox, System
 from .tiles import Scales, Tile, Transposed
 from .trace import KernelError, Trace, kernel
 
 __all__ = [
     "SPILL_BYTES",
-    "Code", "Condition", "Int", "KernelError", "Scalar", "Scales", "Source", "Tile", "Trace", "Transposed",
-    "Variable", "add", "all_gather", "all_reduce_max", "all_reduce_sum", "argmax", "barrier", "broadcast",
-    "ceil_divide", "column_index", "copy", "equal", "exp2", "generate", "int_to_float", "kernel", "larger",
-    "less", "less_or_equal", "load", "matmul", "maximum", "minimum", "multiply", "prefetch", "quantize",
-    "range", "reciprocal", "reduce_max", "reduce_sum", "round_up", "rsqrt", "select", "slice_index",
-    "smaller", "store", "subtract", "wait_for", "when", "while_",
+    "Code", "Condition", "Flag", "Int", "KernelError", "Mailbox", "Scalar", "Scales", "Source", "System",
+    "Tile", "Trace", "Transposed", "Variable", "absolute", "add", "all_gather", "all_reduce_max",
+    "all_reduce_sum", "argmax", "barrier", "broadcast", "ceil_divide", "column_index", "copy", "equal",
+    "exp2", "generate", "get", "int_to_float", "kernel", "larger", "less", "less_or_equal", "load", "matmul",
+    "maximum", "minimum", "multiply", "prefetch", "put", "quantize", "range", "reciprocal", "reduce_max",
+    "reduce_sum", "round_up", "rsqrt", "select", "slice_index", "smaller", "store", "subtract", "wait",
+    "wait_for", "when", "while_",
 ]  # fmt: skip

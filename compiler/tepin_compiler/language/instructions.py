@@ -5,6 +5,7 @@ A vector source may be a Python number, or have one row or one column, which the
 
 import struct
 from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
 
 from tepin_spec.isa import MAX_DIMENSION, MX_BLOCK, Format, Scope, Slot
 
@@ -117,6 +118,7 @@ def _reduction(name: str) -> Callable[[Tile, Tile], None]:
 # VU-2
 copy = _unary("vmov")
 int_to_float = _unary("vitof")
+absolute = _unary("vabs")
 exp2 = _unary("vexp2")
 reciprocal = _unary("vrcp")
 rsqrt = _unary("vrsqrt")
@@ -195,6 +197,43 @@ def broadcast(out: Tile, a: Tile, root: Int, scope: Scope = Scope.CHIP) -> None:
 
 def barrier(scope: Scope = Scope.CHIP) -> None:
     current().emit("barrier", scope=scope)
+
+
+@dataclass(frozen=True, eq=False)
+class Flag:
+    """A word in the receiver's memory, and the value that says that a `put` has arrived."""
+
+    address: Int
+    value: Int
+
+
+def _copy_bytes(name: str, out: Tile, a: Tile, peer: Int) -> None:
+    _check_format(a, _FLOATS)
+    _check_format(out, (a.format,))
+    _check_equal("rows", out.rows, a.rows)
+    _check_equal("columns", out.columns, a.columns)
+    _bind(Slot.D, out)
+    _bind(Slot.A, a)
+    _issue(name, a.rows, row_bytes(a.columns, a.format), peer)
+
+
+def put(out: Tile, a: Tile, peer: Int, *, flag: Flag | None = None) -> None:
+    """Copies `a` to `out` in `peer`, which is chip × 256 + slice, and then sets its `flag` (GEN-1)."""
+    if flag:
+        _set_state(
+            "tset", Slot.C, (flag.address, flag.value), format=Format.F32, broadcast=False, stream=False
+        )
+    _copy_bytes("put.flag" if flag else "put", out, a, peer)
+
+
+def get(out: Tile, a: Tile, peer: Int) -> None:
+    """Copies `a` in the slice `peer` to `out` in this one (GEN-1)."""
+    _copy_bytes("get", out, a, peer)
+
+
+def wait(flag: Flag) -> None:
+    """Holds the core until this slice's own flag has at least its value (GEN-3)."""
+    current().emit("wait", rs1=to_register(flag.address), rs2=to_register(flag.value))
 
 
 def wait_for(tile: Tile) -> None:

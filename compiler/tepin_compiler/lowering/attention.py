@@ -181,7 +181,7 @@ class AttentionLowering:
         if needed == shares:
             self._mix_heads(out[: state.rows], q)
         else:
-            with gather_columns(out[: state.rows], shares.of(state.slice), state.bands) as own:
+            with gather_columns(state.system, out[: state.rows], shares.of(state.slice), state.bands) as own:
                 self._mix_heads(own, q)
         return state.result(node.name + ":attention", out, node.width, held.start)
 
@@ -194,7 +194,12 @@ class AttentionLowering:
             self._attend(softmax, self._stacked(q, 0), 0, self._context())
         own = range(self.heads.start * self.group, self.heads.stop * self.group)
         kernels.merge(
-            out[: state.rows], softmax, state.scratch(node.width // node.head_dim), own, node.head_dim
+            state.system,
+            out[: state.rows],
+            softmax,
+            state.scratch(node.width // node.head_dim),
+            own,
+            node.head_dim,
         )
         return state.result(node.name + ":attention", out, node.width)
 

@@ -85,8 +85,8 @@ def lower_linear(state: State, node: Linear, x: Value) -> Value:
         for band in state.bands:
             _product(state, own[band], x.tile[band], weight)
             if split == Split.DEPTH and placement.slices > 1:
-                tl.all_reduce_sum(out[band], out[band])
+                state.system.all_reduce_sum(out[band], out[band])
             _add_bias(state, node, own[band, : len(columns)], columns)
             if split == Split.GATHERED_COLUMNS:
-                tl.all_gather(out[band], own[band])
+                state.system.all_gather(out[band], own[band])
     return state.result(node.name, out, node.width, columns.start if split == Split.COLUMNS else 0)

@@ -20,6 +20,7 @@ from ..precision import BF16, Encoding
 from .attention import AttentionLowering
 from .linear import lower_conversion, lower_linear, prefetch_weight, strip_width, strips
 from .state import State, Target, Value
+from .system import allocate_mailbox
 
 # The parts of the L1 that decoding fills with weights during a norm or attention, and during the activation.
 _GAP_SHARE, _SHORT_GAP_SHARE = 0.4, 0.15
@@ -127,7 +128,7 @@ def _lower_embedding(state: State, request: Request) -> Value:
     stream = state.result(model.stream.name, state.buffer(node.width), node.width)
     with state.operation(node.name, "embedding", [node.table], [stream.name]):
         table = state.matrix(node.table, node.parameters[node.table], tokens, range(node.width), BF16)
-        embed(stream.tile[: state.rows], request, table, tokens.start)
+        embed(state.system, stream.tile[: state.rows], request, table, tokens.start)
     return stream
 
 
@@ -138,9 +139,16 @@ def _lower_argmax(state: State, logits: Value, address: int) -> None:
     state.memory.describe(name, out, (target.max_rows, 1), (0, 0), element="u32")
     with state.operation(name, "argmax", [logits.name], [name]):
         parts = [logits.tile[: state.rows, strip] for strip in strips(known(logits.tile.columns), pitch)]
-        count = len(parts)
-        own, gathered = state.scratch(2 * count), state.scratch(2 * count * target.placement.slices)
-        argmax(out[: state.rows], parts, own, gathered, pitch, strip_width(pitch))
+        own, offers = state.scratch(2 * len(parts)), len(parts) * target.placement.slices
+        if target.chips == 1:
+            both = state.scratch(2 * offers)
+            gathered = both[:, :offers], both[:, offers:]
+        else:
+            gathered = (
+                state.scratch(offers),
+                state.scratch(offers),
+            )  # a gather between chips fills dense tiles
+        argmax(state.system, out[: state.rows], parts, own, gathered, pitch, strip_width(pitch))
 
 
 def _versions(state: State) -> Iterator[None]:
@@ -194,9 +202,12 @@ def lower(target: Target, slice_index: int) -> SliceProgram:
     request_address = memory.allocate(Request.size(target.max_rows))
     argmax_address = memory.allocate(4 * target.max_rows)
     spill_address = memory.allocate(tl.SPILL_BYTES)
+    mailbox = allocate_mailbox(target, memory)
     with tl.Trace() as trace:
-        state = State(target, slice_index, memory, trace)
+        system = tl.System(target.config, target.chips, slice_index, mailbox)
+        state = State(target, slice_index, memory, trace, system)
         logits = step(state, request_address, argmax_address, layer_address)
+        system.finish()
     code = tl.generate(trace, memory.allocate(0, hot=LINE_BYTES), spill_address)
     memory.allocate(len(code.data))
     tile = logits.tile

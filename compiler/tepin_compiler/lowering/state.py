@@ -24,6 +24,7 @@ class Target:
 
     model: Model
     config: ChipConfig
+    chips: int
     placement: Placement
     operands: Mapping[str, Operands]
     max_rows: int
@@ -53,6 +54,7 @@ class State:
     slice: int
     memory: Memory
     trace: tl.Trace
+    system: tl.System
     rows: tl.Int = 0
     layer: tl.Int = 0
     chunks: Iterable[Chunk] = ()
