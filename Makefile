@@ -17,9 +17,10 @@ READY := .venv/.ready
 quoted = '$(subst ','\'',$(value $1))'
 CHIP  = --config $(call quoted,CONFIG)
 WORK  = $(call quoted,MODEL) $(CHIP) --precision $(call quoted,PRECISION)
+SIGNOFF = $(call quoted,OUT)/signoff
 
 .DEFAULT_GOAL := help
-.PHONY: help setup demo smoke verilog sim diverge test lint regress bench spec clean
+.PHONY: help setup demo smoke verilog sim diverge test lint signoff regress bench spec clean
 
 help: ## list the targets
 	@sed -n 's/^\([a-z]*\):.*## /\1|/p' Makefile | awk -F'|' '{ printf "  make %-8s %s\n", $$1, $$2 }'
@@ -60,7 +61,14 @@ lint: $(READY) ## ruff, mypy and import-linter
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-regress: $(READY) ## the long tests: whole models on the RTL, and more chips and seeds
+signoff: $(READY) ## proofs, mutants and every bench over seeds, on one page in OUT/signoff
+	$(TEPIN) prove --out $(SIGNOFF)/proofs
+	$(TEPIN) mutate --seed $(call quoted,SEED) --count 300 --out $(SIGNOFF)/mutants || test $$? = 1
+	$(TEPIN) regress --seed $(call quoted,SEED) --sign-off --out $(SIGNOFF) \
+		--proofs $(SIGNOFF)/proofs/proofs.json --mutation $(SIGNOFF)/mutants/mutation.json
+
+regress: $(READY) ## every bench over seeds from random state, then the long tests: big chips and whole models
+	$(TEPIN) regress --seed $(call quoted,SEED) --no-toggles --out $(call quoted,OUT)/regress
 	$(BIN)/pytest -m regress -n 2 --dist worksteal
 
 bench: $(READY) ## measure simulation speed, and cycles on the RTL against the roofline
