@@ -55,6 +55,16 @@ class Trap:
 
 
 @dataclass(frozen=True)
+class LinkFault(Trap):
+    """A fault of a chip's scale-up port (HOST-9). It has no PC, and `slice` is that chip's first."""
+
+    chip: int
+
+    def __str__(self) -> str:
+        return f"chip {self.chip}: {self.cause.name.lower().replace('_', ' ')}"
+
+
+@dataclass(frozen=True)
 class RunResult:
     """One run, from start to done or to a trap.
 
