@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from tepin_spec.config import ChipConfig, describe
 from tepin_spec.errors import InputError
 from tepin_verif.backends import BACKENDS, check_backend
-from tepin_verif.build import check_replacements
+from tepin_verif.build import check_capacity, check_replacements
 from tepin_verif.diverge.finding import Finding
 from tepin_verif.diverge.results import GoldenResult
 from tepin_verif.host import model_of
@@ -41,6 +41,7 @@ class Divergence:
     model: str
     precision: str
     chip: str
+    chips: int
     config: ChipConfig
     backend: str
     against: str
@@ -66,6 +67,7 @@ def diverge(
     against_dump: PathLike | None = None,
     layers: str | None = None,
     config: Config | None = None,
+    chips: int | None = None,
     precision: str | None = None,
     prompt: str | None = None,
     tokens: Sequence[int] | None = None,
@@ -87,13 +89,19 @@ def diverge(
     against = _choose_reference(backend, against, against_dump, layers, golden=golden, dump=dump)
     count = 0 if score else max_new_tokens
     blocks = own_blocks(replace, runs_rtl="rtl" in (backend, against))
-    workload = Workload(model, config, precision, max_context, progress)
+    workload = Workload(model, config, precision, max_context, progress, chips)
     check_replacements(blocks, workload.config)
+    if "rtl" in (backend, against):
+        check_capacity(workload.config, flat=bool(blocks))
     check_watchable(blocks, workload.config)
+    bits = against != GOLDEN or backend == "rtl"
+    if bits and against != DUMP:
+        from tepin_verif.diverge.lockstep.rig import check_one_chip
+
+        check_one_chip(workload.chips)
     ids = workload.admit(input_or_default(workload, prompt, tokens, chat), count)
     reference = _load_reference(workload, golden, golden_device, progress) if against == GOLDEN else None
     program = workload.program
-    bits = against != GOLDEN or backend == "rtl"
     replay = outcome = None
     if bits:
         from tepin_verif.diverge import lockstep
@@ -140,6 +148,7 @@ def diverge(
         model=model_of(program).name,
         precision=workload.precision,
         chip=describe(workload.config),
+        chips=workload.chips,
         config=workload.config,
         backend=backend,
         against=against,

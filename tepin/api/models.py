@@ -12,11 +12,11 @@ from tepin_spec.errors import InputError
 from tepin_spec.files import atomic_writer
 from tepin_spec.machine import Machine
 from tepin_spec.program_file import write_program
-from tepin_verif.backends import check_backend, open_backend
-from tepin_verif.build import check_replacements
+from tepin_verif.backends import check_backend, open_backend, require_one_chip
+from tepin_verif.build import check_capacity, check_replacements
 from tepin_verif.dumps import write_dump
 from tepin_verif.host import Host, Step
-from tepin_verif.images import write_images
+from tepin_verif.images import check_one_chip, write_images
 from tepin_verif.native.taps import check_watchable
 from tepin_verif.own_ip import origins
 from tepin_verif.progress import Progress, silent
@@ -41,7 +41,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Compiled:
-    """A saved program. `slice_bytes` is the HBM that it uses in each slice.
+    """A saved program. `slice_bytes` is the HBM that it uses in each slice of the system.
 
     `tokens` are those that a chip must give for the images.
     """
@@ -52,6 +52,7 @@ class Compiled:
     slice_bytes: tuple[int, ...]
     images: Path | None = None
     tokens: tuple[int, ...] = ()
+    chips: int = 1
 
 
 @dataclass(frozen=True)
@@ -76,6 +77,7 @@ def compile(
     out: PathLike,
     *,
     config: Config = DEFAULT_CONFIG,
+    chips: int = 1,
     precision: str = DEFAULT_PRECISION,
     max_context: int | None = None,
     images: PathLike | None = None,
@@ -98,13 +100,15 @@ def compile(
     new_tokens = 0 if score else max_new_tokens
     if Path(model).is_file():
         raise InputError(f"{model} is a file. Give a checkpoint's folder or its name on Hugging Face.")
-    workload = Workload(model, config, precision, max_context, progress)
+    workload = Workload(model, config, precision, max_context, progress, chips)
+    if folder:
+        check_one_chip(workload.chips)
     ids = workload.admit(source, new_tokens) if source else []
     program = workload.program
     write_program(program, path)
     expected = write_images(program, folder, ids, new_tokens, progress).tokens if folder else ()
     extents = tuple(image.extent for image in program.slices)
-    return Compiled(path, precision, workload.context, extents, folder, expected)
+    return Compiled(path, precision, workload.context, extents, folder, expected, program.chips)
 
 
 def run(
@@ -115,6 +119,7 @@ def run(
     chat: bool = False,
     backend: str = "fsim-rtl",
     config: Config | None = None,
+    chips: int | None = None,
     precision: str | None = None,
     max_context: int | None = None,
     max_new_tokens: int = 16,
@@ -142,9 +147,12 @@ def run(
     dump_folder = None if dump is None else output_folder(dump)
     check_backend(backend, waves=waves_file, timed=timed)
     blocks = own_blocks(replace, runs_rtl=backend == "rtl")
-    workload = Workload(model, config, precision, max_context, progress)
+    workload = Workload(model, config, precision, max_context, progress, chips)
     check_replacements(blocks, workload.config)
+    if backend == "rtl":
+        check_capacity(workload.config, flat=bool(blocks or waves_file))
     if timed:
+        require_one_chip(workload.chips, "a trace or a profile", "Leave out --trace and --profile.")
         check_watchable(blocks, workload.config)
     ids = workload.admit(source, 0 if score else max_new_tokens)
 

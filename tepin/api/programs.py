@@ -9,8 +9,9 @@ from pathlib import Path
 from tepin_spec.config import ChipConfig, load_config
 from tepin_spec.errors import InputError
 from tepin_spec.machine import Machine, RunResult, Trap
-from tepin_spec.program import Program
+from tepin_spec.program import Program, check_chips
 from tepin_verif.backends import check_backend, describe_traps, open_backend, source_of
+from tepin_verif.build import check_capacity
 from tepin_verif.dumps import compare_memory, write_dump
 from tepin_verif.native.taps import hiding_block
 from tepin_verif.own_ip import Replacement, origins
@@ -54,6 +55,7 @@ def exec(
     backend: str = "fsim-rtl",
     against: str | None = None,
     config: Config = DEFAULT_CONFIG,
+    chips: int | None = None,
     argument: int = 0,
     extent: int | None = None,
     limit: int | None = None,
@@ -63,7 +65,10 @@ def exec(
     replace: Replace = None,
     progress: Progress = silent,
 ) -> Execution:
-    """Runs an ELF or assembly program on every slice. `against` names a second backend to compare."""
+    """Runs an ELF or assembly program on every slice. `against` names a second backend to compare.
+
+    `chips` is 1 by default, or a compiled program's own.
+    """
     from tepin_compiler import load_executable
 
     chip = load_config(config)
@@ -73,10 +78,15 @@ def exec(
     check_backend(against or backend)
     blocks = own_blocks(replace, runs_rtl="rtl" in (backend, against))
     positive("--limit", limit)
+    if "rtl" in (backend, against):
+        check_capacity(chip, flat=bool(blocks or waves_file))
     positive("--extent", extent)
+    if chips is not None:
+        check_chips(chips)
     if not 0 <= argument < 1 << 32:
         raise InputError(f"the argument must fit in 32 bits, not {argument}")
-    program = _extended(load_executable(Path(file), chip), extent or 0)
+    program = _extended(load_executable(Path(file), chip, chips or 1), extent or 0)
+    program.check_fits(chip, chips)
     places = {place: _resolve(place, program, chip) for place in show}
 
     with ExitStack() as stack:
@@ -91,7 +101,8 @@ def exec(
 
         machine, result = start(backend, waves_file)
         difference = _compare(program, (machine, result), start(against), against) if against else None
-        if difference and {backend, against} == {"rtl", "fsim-rtl"} and not hiding_block(blocks, chip):
+        can_follow = program.chips == 1 and {backend, against} == {"rtl", "fsim-rtl"}
+        if difference and can_follow and not hiding_block(blocks, chip):
             difference += _first_instruction(program, chip, argument, blocks)
         if dump_folder:
             write_dump(machine, program, dump_folder)
@@ -147,7 +158,7 @@ def _resolve(place: str, program: Program, config: ChipConfig) -> tuple[int, int
 
 
 def _words(machine: Machine, address: int, count: int) -> tuple[tuple[int, ...], ...]:
-    slices = range(machine.config.slices)
+    slices = range(machine.chips * machine.config.slices)
     return tuple(tuple(memoryview(machine.read(index, address, 4 * count)).cast("I")) for index in slices)
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from tepin_spec.config import ChipConfig, describe, load_config
 from tepin_spec.errors import InputError
 from tepin_verif.benches import check_seed
-from tepin_verif.build import check_replacements, design_of
+from tepin_verif.build import check_capacity, check_replacements, design_of
 from tepin_verif.comparisons.benches import compare_ips, compare_top
 from tepin_verif.comparisons.emulation import compare_emulation
 from tepin_verif.comparisons.result import COMPARISONS, Comparison
@@ -46,6 +46,7 @@ class Verification:
     verdict: Verdict
     comparisons: tuple[Comparison, ...]
     chip: str
+    chips: int = 1
     config: ChipConfig
     seed: int
     model: str | None = None
@@ -63,6 +64,7 @@ def verify(
     out: PathLike = "out/verify",
     only: Sequence[str] = tuple(COMPARISONS),
     config: Config = DEFAULT_CONFIG,
+    chips: int | None = None,
     precision: str = DEFAULT_PRECISION,
     prompt: str | None = None,
     tokens: Sequence[int] | None = None,
@@ -77,16 +79,21 @@ def verify(
     """Runs the comparisons named in `only`, and writes `report.json` and `report.html` into `out`.
 
     `emulation` continues the input. The comparisons with Hugging Face replay each operation on it, and
-    measure KL on a text of their own.
+    measure KL on a text of their own. Those three run on `chips` chips; the benches always test one.
     """
     folder, chip = output_folder(out), load_config(config)
     if not only or any(name not in COMPARISONS for name in only):
         raise InputError(f"--only takes some of {', '.join(COMPARISONS)}, not {','.join(only)!r}")
     positive("--max-new-tokens", max_new_tokens)
     check_seed(seed)
+    if chips not in (None, 1) and set(only) <= {"ip", "top"}:
+        raise InputError("the benches test one chip. Leave out --chips, or add emulation to --only.")
     runs_rtl = not set(only) <= set(_TOLERANCE)
     blocks = own_blocks(replace, runs_rtl=runs_rtl, remedy="Add ip, top or emulation to --only")
     check_replacements(blocks, chip)
+    for name, ip in (("emulation", "top"), ("top", "top"), ("ip", "slice"), ("ip", "mesh")):
+        if name in only:
+            check_capacity(chip, ip, flat=name != "emulation" or bool(blocks))
     if blocks and {"top", "emulation"} & set(only):
         design_of(chip, "top", blocks, progress=progress).require_all(blocks)
     elif any(block.ip == "top" for block in blocks):
@@ -97,7 +104,7 @@ def verify(
     }
     workload, ids = None, []
     if set(only) - jobs.keys():
-        workload = Workload(model, chip, precision, max_context, progress)
+        workload = Workload(model, chip, precision, max_context, progress, chips)
         ids = workload.admit(input_or_default(workload, prompt, tokens, chat), max_new_tokens)
         if set(only) & set(_TOLERANCE):
             jobs |= _tolerance_jobs(workload, golden_device, ids, max_new_tokens)
@@ -120,6 +127,7 @@ def verify(
         result = dataclasses.replace(
             result,
             model=model_of(workload.program).name,
+            chips=workload.chips,
             precision=workload.precision,
             prompt=workload.tokenizer.decode(ids),
             prompt_tokens=tuple(ids),

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from tepin_spec.config import ChipConfig, load_config
 from tepin_spec.errors import InputError
-from tepin_spec.program import Program
+from tepin_spec.program import Program, check_chips
 from tepin_spec.program_file import read_program
 from tepin_verif.host import check_input, model_of
 from tepin_verif.progress import Progress
@@ -38,6 +38,7 @@ class Workload:
     """
 
     config: ChipConfig
+    chips: int
 
     def __init__(
         self,
@@ -46,20 +47,25 @@ class Workload:
         precision: str | None,
         max_context: int | None,
         progress: Progress,
+        chips: int | None = None,
     ) -> None:
+        if chips is not None:
+            check_chips(chips)
         positive("--max-context", max_context)
         self.source, self._progress = model if isinstance(model, str) else Path(model), progress
         self.is_compiled = Path(model).is_file()
         if self.is_compiled:
             self._open_program(config, precision, max_context)
+            self.program.check_fits(self.config, chips)
+            self.chips = self.program.chips
         else:
             self._open_checkpoint(config, precision, max_context)
+            self.chips = chips or 1
 
     def _open_program(self, config: Config | None, precision: str | None, max_context: int | None) -> None:
         self.program = read_program(Path(self.source))
         model = model_of(self.program)
         self.config = self.program.config if config is None else load_config(config)
-        self.program.check_fits(self.config)
         self.precision, self.vocab_size = model.precision, model.vocab_size
         self.context = self._most_context = model.max_context
         self.tokenizer = Tokenizer(model.tokenizer_files)
@@ -99,5 +105,10 @@ class Workload:
         from tepin_compiler import compile_model
 
         return compile_model(
-            self.source, self.config, self.precision, max_context=self.context, progress=self._progress
+            self.source,
+            self.config,
+            self.precision,
+            chips=self.chips,
+            max_context=self.context,
+            progress=self._progress,
         )

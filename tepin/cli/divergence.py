@@ -40,6 +40,7 @@ def diverge(
         str | None, Option(metavar="A:B", help="Between backends, run only the layers from A up to B.")
     ] = None,
     config: options.OptionalConfig = None,
+    chips: options.Chips = None,
     precision: options.OptionalPrecision = None,
     prompt: options.Prompt = None,
     tokens: options.Tokens = None,
@@ -65,6 +66,7 @@ def diverge(
         against_dump=against_dump,
         layers=layers,
         config=config,
+        chips=chips,
         precision=precision,
         prompt=prompt,
         tokens=options.token_ids(tokens),

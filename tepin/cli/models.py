@@ -19,6 +19,7 @@ def compile(
     model: options.Model,
     out: Annotated[Path, Option(metavar="PROGRAM", help="The file to write.")],
     config: options.Config = DEFAULT_CONFIG,
+    chips: Annotated[int, Option(metavar="N", help="How many chips share the model, up to 256.")] = 1,
     precision: options.Precision = DEFAULT_PRECISION,
     max_context: options.MaxContext = None,
     images: Annotated[
@@ -43,6 +44,7 @@ def compile(
         model,
         out,
         config=config,
+        chips=chips,
         precision=precision,
         max_context=max_context,
         images=images,
@@ -56,9 +58,10 @@ def compile(
     if json:
         print_json(asdict(result))
     else:
+        system = f"{result.chips} chips, " if result.chips > 1 else ""
         say(
             f"{result.path}: {result.precision}, a context of {result.max_context:,}, "
-            f"{len(result.slice_bytes)} slices of at most {max(result.slice_bytes) / 2**20:,.1f} MiB"
+            f"{system}{len(result.slice_bytes)} slices of at most {max(result.slice_bytes) / 2**20:,.1f} MiB"
         )
         if result.images:
             say(f"{result.images}: an image for each slice, the host's steps and the expected dump")
@@ -70,6 +73,7 @@ def run(
     ],
     backend: options.Backend = "fsim-rtl",
     config: options.OptionalConfig = None,
+    chips: options.Chips = None,
     precision: options.OptionalPrecision = None,
     prompt: options.Prompt = None,
     tokens: options.Tokens = None,
@@ -105,6 +109,7 @@ def run(
         chat=chat,
         backend=backend,
         config=config,
+        chips=chips,
         precision=precision,
         max_context=max_context,
         max_new_tokens=max_new_tokens,

@@ -13,6 +13,9 @@ _PRECISION = Option(metavar="P", help="bf16, mxfp8, mxfp4-ffn or mxfp4.")
 
 Config = Annotated[str, _CONFIG]
 OptionalConfig = Annotated[str | None, _CONFIG]
+Chips = Annotated[
+    int | None, Option(metavar="N", help="How many chips, up to 256: 1, or a compiled program's own.")
+]
 Precision = Annotated[str, _PRECISION]
 OptionalPrecision = Annotated[str | None, _PRECISION]
 Model = Annotated[str, Argument(metavar="MODEL", help="A Hugging Face name or a local folder.")]

@@ -20,6 +20,7 @@ def exec(
     backend: options.Backend = "fsim-rtl",
     against: Annotated[str | None, Option(metavar="A", help="A second backend to compare with.")] = None,
     config: options.Config = DEFAULT_CONFIG,
+    chips: options.Chips = None,
     argument: Annotated[int, Option(metavar="N", help="The first value of a0.")] = 0,
     extent: Annotated[
         int | None, Option(metavar="BYTES", help="Compare and dump this much, if the program declares less.")
@@ -42,6 +43,7 @@ def exec(
         backend=backend,
         against=against,
         config=config,
+        chips=chips,
         argument=argument,
         extent=extent,
         limit=limit,

@@ -19,6 +19,7 @@ def verify(
     out: options.OutFolder = Path("out/verify"),
     only: Annotated[str, Option(metavar="ID,ID", help="The comparisons to run.")] = ",".join(COMPARISONS),
     config: options.Config = DEFAULT_CONFIG,
+    chips: options.Chips = None,
     precision: options.Precision = DEFAULT_PRECISION,
     prompt: options.Prompt = None,
     tokens: options.Tokens = None,
@@ -37,6 +38,7 @@ def verify(
         out=out,
         only=[name.strip() for name in only.split(",")],
         config=config,
+        chips=chips,
         precision=precision,
         prompt=prompt,
         tokens=options.token_ids(tokens),
@@ -61,7 +63,8 @@ def _summarise(result: tepin.Verification, out: Path) -> None:
         text = (
             f"{result.prompt}{result.text}" if result.text is not None else ",".join(map(str, result.tokens))
         )
-        say(f"\nOn the RTL of the {result.chip} chip: {text}\n")
+        system = f"{result.chips} {result.chip} chips" if result.chips > 1 else f"the {result.chip} chip"
+        say(f"\nOn the RTL of {system}: {text}\n")
     print_table(("comparison", "result", "value", "bound", "what ran"), map(_row, result.comparisons))
     for item in result.comparisons:
         for problem in item.problems:

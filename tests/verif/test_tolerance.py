@@ -2,11 +2,13 @@
 
 import json
 import shutil
+from collections import Counter
 
 import pytest
 
 from tepin_compiler import PRECISIONS, compile_model
 from tepin_spec.config import PRESETS
+from tepin_spec.program import Row
 from tepin_verif import golden
 from tepin_verif.backends import open_backend
 from tepin_verif.comparisons.tolerance import Gate
@@ -40,3 +42,35 @@ def test_smollm2_against_fp32(smollm2, precision):
             chip = golden.compare(reference, Host(machine, program).score(tokens).logits, tokens)
         print(f"{precision} on {backend}: {chip}; the twin: {twin}")
         assert chip.kl <= (0.001 if precision == "bf16" else 1.25 * twin.kl)
+
+
+@pytest.fixture(scope="module")
+def mxfp8_gate(smollm2):
+    tokens = golden.gate_tokens(smollm2)
+    reference = golden.golden_logits(smollm2, tokens).logits
+    return tokens, reference, golden.compare(reference, golden.twin_logits(smollm2, tokens, "mxfp8"), tokens)
+
+
+@pytest.mark.regress
+@pytest.mark.parametrize(("preset", "chips"), [("small", 8), ("jalapeno", 1)])
+def test_smollm2_on_many_slices(smollm2, mxfp8_gate, preset, chips):
+    tokens, reference, twin = mxfp8_gate
+    program = compile_model(smollm2, PRESETS[preset], "mxfp8", chips=chips)
+    products = Counter()
+
+    def count(event):
+        if event.name.startswith("mm"):
+            products[event.slice] += event.m * event.n * event.k
+
+    with open_backend("fsim-rtl", program.config, program) as machine:
+        host = Host(machine, program)
+        chip = golden.compare(reference, host.score(tokens).logits, tokens)
+        machine.observe(count)
+        program.model.write_request(machine, [Row(0, len(tokens), tokens[0], True)])
+        assert machine.run(program.entry).traps == ()
+    shares = [
+        products[index] * len(program.slices) / products.total() for index in range(len(program.slices))
+    ]
+    print(f"{chips} × {preset}: {chip}; the twin: {twin}; shares {min(shares):.2f} to {max(shares):.2f}")
+    assert chip.kl <= 1.25 * twin.kl
+    assert min(shares) > 1 / 3 and max(shares) < 5 / 4  # of the mean slice's multiply-adds

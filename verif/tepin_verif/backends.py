@@ -27,6 +27,11 @@ def check_backend(backend: str, *, waves: Path | None = None, timed: bool = Fals
         )
 
 
+def require_one_chip(chips: int, job: str, remedy: str) -> None:
+    if chips > 1:
+        raise InputError(f"{job} works on one chip, and this system has {chips}. {remedy}")
+
+
 @contextmanager
 def open_backend(
     backend: str,
@@ -38,9 +43,9 @@ def open_backend(
     replace: Sequence[Replacement] = (),
     progress: Progress = silent,
 ) -> Iterator[Machine]:
-    """A chip fresh from reset, holding `program`. `limit` bounds a run: cycles, or instructions on fsim.
+    """The chips of `program`, fresh from reset and holding it.
 
-    `replace` holds the users' blocks of the RTL.
+    `limit` bounds a run: cycles, or instructions on fsim. `replace` holds the users' blocks of the RTL.
     """
     check_backend(backend, waves=waves)
     program.check_fits(config)
@@ -50,12 +55,20 @@ def open_backend(
 
         locate = partial(source_of, program)
         machine = RtlMachine(
-            config, max_cycles=limit, waves=waves, locate=locate, replace=replace, progress=progress
+            config,
+            **({"chips": program.chips} if program.chips > 1 else {}),
+            max_cycles=limit,
+            waves=waves,
+            locate=locate,
+            replace=replace,
+            progress=progress,
         )
     else:
         from tepin_fsim import Simulator
 
-        machine = Simulator(config, mode="rtl" if backend == "fsim-rtl" else "torch", max_instructions=limit)
+        machine = Simulator(
+            config, "rtl" if backend == "fsim-rtl" else "torch", chips=program.chips, max_instructions=limit
+        )
     with closing(machine):
         program.load_into(machine)
         yield machine

@@ -40,7 +40,7 @@ def chunks(extent: int) -> Iterator[tuple[int, int]]:
 
 
 def write_dump(machine: Machine, program: Program, folder: Path) -> None:
-    """Writes `slice0.bin`, ... and removes those that a larger chip left there."""
+    """Writes `slice0.bin`, ... for every chip, and removes those that a larger system left there."""
     for index, image in enumerate(program.slices):
         with atomic_writer(folder / f"slice{index}.bin") as file:
             for start, size in chunks(image.extent):

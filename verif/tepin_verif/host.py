@@ -1,4 +1,4 @@
-"""The host loop: writes token ids, starts the chip and reads the result. The chip does all else."""
+"""The host loop: writes token ids, starts the chips and reads the result. The chips do all else."""
 
 import time
 from collections.abc import Callable, Sequence

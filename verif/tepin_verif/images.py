@@ -12,7 +12,7 @@ from tepin_spec.host import CHIP_ID, Control, Register, Status
 from tepin_spec.machine import Machine, RunResult
 from tepin_spec.program import Program, SliceImage
 
-from .backends import open_backend
+from .backends import open_backend, require_one_chip
 from .dumps import chunks, write_dump
 from .host import Host, Output, model_of
 from .progress import Progress, silent
@@ -24,10 +24,16 @@ _ALL_BITS = 0xFFFF_FFFF
 _SHAPE_BITS = 0xFFFF  # PROG-3: the count of tensor units changes no result
 
 
+def check_one_chip(chips: int) -> None:
+    """The host's sequence names no chip."""
+    require_one_chip(chips, "--images", "Leave out --images or --chips.")
+
+
 def write_images(
     program: Program, folder: Path, prompt: Sequence[int], new_tokens: int, progress: Progress = silent
 ) -> Output:
     """Writes the images, the host's sequence for `Host.follow` and the dump that it must leave."""
+    check_one_chip(program.chips)
     with open_backend("fsim-rtl", program.config, program) as fsim:
         recorder = _Recorder(fsim, program)
         output = Host(recorder, program, progress).follow(prompt, new_tokens)
@@ -67,7 +73,7 @@ class _Recorder:
     """A `Machine` that notes what a host does to the chip."""
 
     def __init__(self, machine: Machine, program: Program) -> None:
-        self.config, self.close = machine.config, machine.close
+        self.config, self.chips, self.close = machine.config, machine.chips, machine.close
         self._machine, self._argmax_address = machine, model_of(program).argmax_address
         shape = self.config.slices_per_group << 8 | self.config.groups
         self._commands: list[tuple[str, int, int, int]] = [

@@ -26,11 +26,11 @@ def compare_emulation(
     progress: Progress,
     blocks: Sequence[Replacement] = (),
 ) -> Comparison:
-    """Its details hold each step's profile, and the chip's ceilings, unless a user's block hides the pins."""
+    """On one chip whose pins no user's block hides, it also gives each step's profile and the ceilings."""
     from ..trace import open_traced  # it loads fsim, which `import tepin` should not
 
     config = program.config
-    if hiding_block(blocks, config):
+    if program.chips > 1 or hiding_block(blocks, config):
         with (
             open_backend("fsim-rtl", config, program) as fsim,
             open_backend("rtl", config, program, replace=blocks, progress=progress) as unwatched,

@@ -76,7 +76,7 @@ def diverge_from_golden(
         table = PieceTable(program)
         progress("comparing the chip's weights with the checkpoint's")
         weights = check_weights(machine, program, table, reference.twin)
-        arithmetic = Arithmetic(in_spec_order=machine.mode == "rtl", slices=program.config.slices)
+        arithmetic = Arithmetic(in_spec_order=machine.mode == "rtl", slices=len(program.slices))
         twin, golden = TappedModel(reference.twin), TappedModel(reference.golden)
         judge = Judge(program, table, twin, golden, arithmetic, weights.findings)
         queue = _StepQueue(judge, progress)

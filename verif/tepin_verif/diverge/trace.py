@@ -94,7 +94,7 @@ class TracedMachine:
     def __init__(
         self, simulator: Simulator, program: Program, table: PieceTable, on_step: Callable[[StepTrace], None]
     ) -> None:
-        self.config = simulator.config
+        self.config, self.chips = simulator.config, simulator.chips
         self._simulator, self._program, self._table, self._on_step = simulator, program, table, on_step
         self._model = model_of(program)
         self._operation_at: list[dict[int, Operation | None]] = [{} for _ in program.slices]

@@ -83,7 +83,7 @@ class _LastWriters:
     """A `Machine` that notes, for some addresses of each slice, the last tile instruction to write each."""
 
     def __init__(self, fsim: Simulator, program: Program, addresses: Sequence[np.ndarray]) -> None:
-        self.config, self.read, self.close = fsim.config, fsim.read, fsim.close
+        self.config, self.chips, self.read, self.close = fsim.config, fsim.chips, fsim.read, fsim.close
         self._fsim, self._program, self._addresses = fsim, program, addresses
         self._writes: list[tuple[int, int, bytes]] = []
         self._steps = 0

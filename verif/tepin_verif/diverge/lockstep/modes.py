@@ -50,7 +50,8 @@ class _Modes:
     """A `Machine` in torch mode. The mirror's memory follows it, so it still holds a source that was `d`."""
 
     def __init__(self, rig: Rig, layers: range | None) -> None:
-        self.config, self._program, self._layers = rig.config, rig.program, layers
+        self.config, self.chips = rig.config, rig.program.chips
+        self._program, self._layers = rig.program, layers
         self._torch, self._mirror = rig.fsim("fsim-torch"), rig.fsim("fsim-rtl")
         self._writes: list[tuple[int, int, bytes]] = []
         self._run = Run((), 0, 0)

@@ -37,7 +37,7 @@ class Pair:
     """A `Machine`, read from fsim. With `layers`, each run starts a fresh RTL at the first of them."""
 
     def __init__(self, rig: Rig, layers: range | None = None) -> None:
-        self.config, self.rig, self.layers = rig.config, rig, layers
+        self.config, self.chips, self.rig, self.layers = rig.config, rig.program.chips, rig, layers
         self.runs: list[Run] = []
         self.checked = 0
         self._writes: list[tuple[int, int, bytes]] = []

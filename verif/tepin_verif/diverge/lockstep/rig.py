@@ -10,7 +10,7 @@ from tepin_spec.config import ChipConfig
 from tepin_spec.machine import Machine
 from tepin_spec.program import REQUEST_HEADER, REQUEST_ROW, Program, Row
 
-from ...backends import source_of
+from ...backends import require_one_chip, source_of
 from ...build import Edit
 from ...native import RtlMachine
 from ...native.process import EVERY_CYCLE
@@ -46,6 +46,14 @@ def replay(machine: Machine, runs: Sequence[Run]) -> None:
         machine.run(run.entry, run.argument)
 
 
+def check_one_chip(chips: int) -> None:
+    require_one_chip(
+        chips,
+        "a comparison of two backends, instruction by instruction,",
+        "Compare fsim with the golden, or use `run --dump` and `diverge --against-dump`.",
+    )
+
+
 @dataclass(frozen=True)
 class Rig:
     """Each machine that it opens is fresh from reset. The caller closes it."""
@@ -57,6 +65,9 @@ class Rig:
     open_machine: Opener | None
     progress: Progress
     replace: Sequence[Replacement] = ()
+
+    def __post_init__(self) -> None:
+        check_one_chip(self.program.chips)
 
     def fsim(self, backend: str = "fsim-rtl", program: Program | None = None) -> Simulator:
         """A simulator that holds `program`, by default the rig's."""
