@@ -37,7 +37,7 @@ def _switch() -> Case:
 
 
 PROOFS = (
-    streams("mesh"),
+    streams("mesh", widest=4),
     streams("remote", free_modules=("tepin_ram_*",)),
     Proof("mesh-router", "a router sends each packet on once, in order, on its route", _RULES, (_router(),)),
     Proof(
