@@ -56,7 +56,7 @@ def open_backend(
         locate = partial(source_of, program)
         machine = RtlMachine(
             config,
-            **({"chips": program.chips} if program.chips > 1 else {}),
+            chips=program.chips,
             max_cycles=limit,
             waves=waves,
             locate=locate,
