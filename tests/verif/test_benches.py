@@ -70,6 +70,13 @@ def test_the_bench_passes_on_other_chips(bench, chip, tmp_path):
     assert_passed(run_bench(bench, OTHER_CHIPS[chip], seed=2, out_dir=tmp_path))
 
 
+@pytest.mark.regress
+def test_saturating_traffic_crosses_several_groups_beside_collectives(tmp_path):
+    tests = ["Messages", "Floods", "Fairness", "SecondChip"]
+    result = run_bench("top", OTHER_CHIPS["odd"], seed=3, test=tests, out_dir=tmp_path)
+    assert [(test.message, test.repeat) for test in result.failures] == []
+
+
 @pytest.mark.parametrize(("window", "units", "spares", "l1_kib", "prefetch"), SWEEP)
 def test_overlaps_leave_fsims_memory_on_every_chip(window, units, spares, l1_kib, prefetch, tmp_path):
     config = replace(
@@ -101,11 +108,17 @@ def test_overlaps_leave_fsims_memory_on_every_chip(window, units, spares, l1_kib
         ("core", "Scalar", "store_req_data", "address, size and data"),
         ("core", "Hazards", "vector_cmd_n", "no waiting instruction"),
         ("core", "OwnTraps", "status_pc", "the state, cause and pc"),
+        ("core", "Hazards", "remote_cmd_k", "no waiting instruction"),
+        ("core", "Waits", "load_req_address", "address, size and data"),
         ("endpoint", "Collectives", "up_data", "the reference sends"),
         ("endpoint", "Collectives", "write_req_data", "the reference has"),
         ("network", "Collectives", "down1_data", "the reference gives"),
         ("slice", "Scalar", "hbm0_wdata", "the reference has"),
         ("slice", "Traps", "status_cause", "the state, cause and pc"),
+        ("slice", "Copies", "request_tx_data", "the slice sent the PUT"),
+        ("slice", "Serving", "response_tx_error", "the slice sent the ACK"),
+        ("top", "Messages", "slice1_hbm0_wdata", "a program of exchanges: on slice 1, byte"),
+        ("top", "SecondChip", "mac_tx_tdata", "the reference frames that packet as"),
         ("top", "Overlaps", "slice0_hbm0_wdata", "overlapping pairs with FUSE 0x0: on slice 0, byte"),
         ("top", "Restart", "slice1_hbm0_wdata", "on slice 1, byte"),
     ],

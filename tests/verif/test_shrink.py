@@ -20,6 +20,7 @@ from tepin_verif.benches.kit.shrink import assembly_text, kind_of, minimise
 from tepin_verif.benches.stimulus.overlaps import overlap_program
 from tepin_verif.benches.stimulus.programs import random_headers, tile_program
 from tepin_verif.benches.stimulus.scalar import scalar_program
+from tepin_verif.benches.stimulus.seats import Seat
 
 TINY = PRESETS["tiny"]
 PROGRAMS = {
@@ -33,7 +34,7 @@ def commands(program):
     """The used fields of each command, after the reference has run the program to its halt."""
     memory = SparseMemory()
     memory.load(program.image)
-    steps = predict(Random(0), TINY, program, memory, 0).steps
+    steps = predict(Random(0), TINY, program, memory, Seat()).steps
     return [checks.used_fields(TINY, step.command) for step in steps if isinstance(step.event, Issue)]
 
 

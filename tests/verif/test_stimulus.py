@@ -2,22 +2,29 @@
 
 from collections import Counter
 from dataclasses import replace
+from itertools import permutations
 from random import Random
 
 import pytest
 
+from tepin_fsim import Simulator
 from tepin_refmodel import checks, tensor, vector
 from tepin_refmodel.command import Command
 from tepin_refmodel.core import Issue
 from tepin_spec.config import PRESETS
+from tepin_spec.errors import ChipError
 from tepin_spec.isa import SCALAR_INSTRUCTIONS, TensorOp, Unit, VectorOp, decode
 from tepin_spec.machine import Cause
+from tepin_verif.benches.kit import shrink
 from tepin_verif.benches.kit.memory import SparseMemory, first_difference
 from tepin_verif.benches.kit.prediction import predict
 from tepin_verif.benches.stimulus import overlaps, programs
 from tepin_verif.benches.stimulus.assembly import random_base
+from tepin_verif.benches.stimulus.exchanges import Exchanges
 from tepin_verif.benches.stimulus.placement import Arena, Pool, filled
+from tepin_verif.benches.stimulus.remote_traps import RemoteTraps
 from tepin_verif.benches.stimulus.scalar import corner_program, scalar_program
+from tepin_verif.benches.stimulus.seats import Seat
 from tepin_verif.benches.stimulus.traps import TrapPrograms
 from tepin_verif.benches.stimulus.values import Flavour
 
@@ -34,7 +41,7 @@ CHIPS = {
 def run(config, program):
     memory = SparseMemory()
     memory.load(program.image)
-    return predict(Random(0), config, program, memory, config.slices - 1)
+    return predict(Random(0), config, program, memory, program.seat or Seat(config.slices - 1))
 
 
 def test_regions_agree_with_the_reference_model():
@@ -72,7 +79,48 @@ def test_programs_halt_and_write_only_in_their_extent(config):
 def test_trap_programs_reach_every_cause(config):
     traps = TrapPrograms(Random(3), config, 0x1000)
     every = (*traps.in_the_core(), *traps.near_misses(5), *traps.bus_errors(), *traps.mismatches())
-    assert {run(config, program).cause for program in (*every, traps.harmless_errors())} == set(Cause)
+    assert {run(config, program).cause for program in (*every, traps.harmless_errors())} == set(Cause) - {
+        Cause.LINK_CORRUPT,
+        Cause.LINK_LOST,
+    }
+
+
+@pytest.mark.parametrize("config", CHIPS.values(), ids=CHIPS)
+def test_remote_trap_programs_end_as_written(config):
+    traps = RemoteTraps(Random(3), config, 0x1000, config.slices - 1)
+    every = (traps.allowed(), *traps.refused(), *traps.failures(), *traps.endless_waits())
+    causes = {run(config, program).cause.name for program in every}
+    assert causes == {"NONE", "BAD_OPERAND", "MISALIGNED", "BAD_ADDRESS", "BUS_ERROR", "COLLECTIVE_MISMATCH"}
+
+
+def traps_on_fsim(config, slices):
+    with Simulator(config, mode="rtl", threads=1) as fsim:
+        for index, program in enumerate(slices):
+            for address, data in program.image:
+                fsim.write(index, address, data)
+        return fsim.run(slices[0].entry).traps
+
+
+@pytest.mark.parametrize("chip", ["tiny", "odd", "least"])
+def test_any_selection_of_exchanges_is_free_of_races_and_deadlocks(chip):
+    config, random = CHIPS[chip], Random(8)
+    whole = Exchanges(random, config).at_random(15).finish("exchanges")
+    keys = shrink.keys_of(whole)
+    for count in (len(keys), *(random.randrange(len(keys)) for _ in range(5))):
+        assert traps_on_fsim(config, shrink.with_only(whole, random.sample(keys, count))) == ()
+
+
+def test_floods_on_several_groups_are_free_of_races():
+    config = CHIPS["odd"]
+    flood = Exchanges(Random(9), config).flood(list(permutations(range(config.slices), 2)), 256)
+    assert traps_on_fsim(config, flood.finish("a flood")) == ()
+    assert traps_on_fsim(config, Exchanges(Random(9), config).crowd(1, 4, 1024)) == ()
+
+
+def test_exchanges_race_without_their_waits(monkeypatch):
+    monkeypatch.setattr("tepin_verif.benches.stimulus.exchanges.wait", lambda *_: None)
+    with pytest.raises(ChipError, match="GEN-7"):
+        traps_on_fsim(TINY, Exchanges(Random(8), TINY).at_random(5).finish("exchanges"))
 
 
 def test_a_program_that_ends_otherwise_than_written_is_refused():

@@ -1,4 +1,4 @@
-"""The core's bench (ISA-1 to ISA-7, TRAP-1 to TRAP-3, TILE-1 to TILE-8, PORT-7 to PORT-11)."""
+"""The core's bench (ISA-1 to ISA-7, TRAP-1 to TRAP-3, TILE-1 to TILE-8, GEN-1 to GEN-5, PORT-7 to PORT-11)."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -11,8 +11,8 @@ from .kit.issue import CoreScoreboard
 from .kit.surroundings import CoreMonitor, CoreRig
 from .stimulus.assembly import Program
 from .stimulus.overlaps import overlap_program
-from .stimulus.programs import fresh_state_program, moving_headers, relay_program
-from .stimulus.scalar import corner_program, far_program, scalar_program
+from .stimulus.programs import fresh_state_program, mail_program, moving_headers, relay_program
+from .stimulus.scalar import corner_program, far_program
 from .stimulus.scatter import (
     borderline_program,
     brink_programs,
@@ -32,8 +32,8 @@ class Mixed(CoreTest):
     """A short program of each kind, which most faults do not survive."""
 
     def stimulus(self) -> Iterator[Program]:
-        yield scalar_program(self.random, self.place(), 200)
-        yield vast_program(self.random, self.config, self.place(), 40)
+        yield self.scalars(self.place(), 200)
+        yield vast_program(self.random, self.config, self.place(), 40, self.seat())
         yield self.tiles(self.place(), 24)
         yield fresh_state_program(self.config)
 
@@ -43,7 +43,7 @@ class Vast(CoreTest):
     """A full window of instructions of any size, whose operands meet at their ends (TILE-4, TILE-8)."""
 
     def stimulus(self) -> Iterator[Program]:
-        yield from (vast_program(self.random, self.config, self.place(), 100) for _ in range(5))
+        yield from (vast_program(self.random, self.config, self.place(), 100, self.seat()) for _ in range(5))
 
 
 @pyuvm.test()
@@ -51,7 +51,9 @@ class Borderline(CoreTest):
     """Tile instructions of any size that are one change from legal, or end at the HBM's end (TILE-5)."""
 
     def stimulus(self) -> Iterator[Program]:
-        yield from (borderline_program(self.random, self.config, self.place()) for _ in range(100))
+        yield from (
+            borderline_program(self.random, self.config, self.place(), self.seat()) for _ in range(120)
+        )
         yield from brink_programs(self.random, self.config, self.place(), 2)
 
 
@@ -61,7 +63,7 @@ class Scalar(CoreTest):
 
     def stimulus(self) -> Iterator[Program]:
         place = self.place()
-        yield from (scalar_program(self.random, place, length) for length in (8, 8, 600, 600))
+        yield from (self.scalars(place, length) for length in (8, 8, 8, 8, 600, 600))
 
 
 @pyuvm.test()
@@ -105,7 +107,8 @@ class Columns(CoreTest):
 
     def stimulus(self) -> Iterator[Program]:
         for _ in range(2):
-            yield overlap_program(self.random, self.config, 40, moving_headers(self.random, self.config, 6))
+            headers = moving_headers(self.random, self.config, 6)
+            yield overlap_program(self.random, self.config, 45, headers, self.seat())
 
 
 @pyuvm.test()
@@ -127,7 +130,25 @@ class ReportedTraps(CoreTest):
         for _ in range(2):
             traps = TrapPrograms(self.random, self.config, self.place())
             yield from (*traps.bus_errors(), *traps.mismatches(), traps.harmless_errors())
-        yield from (faulty_program(self.random, self.config, self.place()) for _ in range(20))
+        yield from (faulty_program(self.random, self.config, self.place(), self.seat()) for _ in range(20))
+
+
+@pyuvm.test()
+class Waits(CoreTest):
+    """Waits for values of every kind, and waits that give way to a trap or a stop (GEN-3)."""
+
+    def stimulus(self) -> Iterator[Program]:
+        yield mail_program(self.random, self.place(), 40, self.seat())
+        yield from self.remote_traps().endless_waits()
+
+
+@pyuvm.test()
+class RemoteTraps(CoreTest):
+    """Each rule by which a copy, a wait or the scope `system` traps (GEN-2, GEN-3, NET-1)."""
+
+    def stimulus(self) -> Iterator[Program]:
+        traps = self.remote_traps()
+        yield from (traps.allowed(), *traps.refused(), *traps.failures())
 
 
 @pyuvm.test()

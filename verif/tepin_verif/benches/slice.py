@@ -1,23 +1,30 @@
-"""The slice's bench: whole programs between an HBM and a link (MEM-2 to MEM-9, PORT-8, PORT-11)."""
+"""The slice's bench: whole programs between an HBM, a link and peers (MEM-2 to MEM-9, GEN-1 to GEN-5, PORT-8, PORT-11)."""
 
 from collections.abc import Iterator
+from functools import partial
 
 import pyuvm
 
+from tepin_refmodel import mesh
+from tepin_refmodel.packet import Packet
 from tepin_spec.machine import State
 
 from .kit import base
 from .kit.control import ControlRig, Ending, ProgramDriver, ProgramTest, StatusMonitor, StatusScoreboard
 from .kit.hbm import Hbm
 from .kit.link import Flit, Link
+from .kit.wires import Fields, ProtocolError
 from .stimulus.assembly import Program
+from .stimulus.overlaps import overlap_program
+from .stimulus.packets import NETWORKS
 from .stimulus.programs import (
     collective_program,
     every_collective,
     fresh_state_program,
     large_program,
+    mail_program,
 )
-from .stimulus.scalar import far_program, scalar_program
+from .stimulus.scalar import far_program
 from .stimulus.scatter import scattered_program
 from .stimulus.traps import TrapPrograms
 
@@ -27,11 +34,23 @@ class SliceRig(ControlRig):
         super().__init__(context)
         self.hbm = Hbm(context.wires, context.config, self.memory)
         self.link = Link(context.wires)
+        self._to_slice = {network: context.wires.source(f"{network}_rx") for network in NETWORKS}
+        for network in NETWORKS:
+            context.wires.sink(f"{network}_tx", partial(self._heard, network))
+
+    def deliver(self, packet: Packet) -> None:
+        self._to_slice[mesh.network(packet)].send(vars(packet))
+
+    def _heard(self, network: str, fields: Fields) -> None:
+        if mesh.network(packet := Packet(**fields)) != network:
+            raise ProtocolError(f"a packet of kind {packet.kind} left on {network}_tx (GEN-9)")
+        self.peers.hear(packet)
 
     def prepare(self) -> None:
         program = self.prediction.program
         self.hbm.bad_reads, self.hbm.bad_writes = set(program.bad_reads), set(program.bad_writes)
         self.link.script += (step.exchange for step in self.prediction.steps if step.exchange)
+        self.peers.copies += (dialogue for step in self.prediction.steps for dialogue in step.dialogues)
 
 
 class SliceMonitor(StatusMonitor):
@@ -40,12 +59,16 @@ class SliceMonitor(StatusMonitor):
     def connect_phase(self) -> None:
         super().connect_phase()
         self.rig.link.listeners.append(self.ap.write)
+        self.rig.peers.listeners.append(self.ap.write)
 
 
 class SliceScoreboard(StatusScoreboard):
     rig: SliceRig
 
-    def write(self, seen: Flit | Ending) -> None:
+    def write(self, seen: Flit | Packet | Ending) -> None:
+        if isinstance(seen, Packet):
+            self.compared += 1
+            return
         name = self.rig.prediction.program.name
         if isinstance(seen, Flit):
             if seen.seen != seen.expected:
@@ -55,6 +78,7 @@ class SliceScoreboard(StatusScoreboard):
         self.check_ending(seen, late_pc=self.rig.prediction.program.late_pc)
         if seen.status["state"] == State.HALTED:
             self.expect(f"{name}: unfinished collectives at the halt (NET-5)", len(self.rig.link.script), 0)
+            self.expect(f"{name}: unsent packets at the halt (GEN-10)", len(self.rig.peers.copies), 0)
             self.expect(
                 f"{name}: unacknowledged writes at the halt (MEM-5)", len(self.rig.hbm.open_writes), 0
             )
@@ -70,7 +94,7 @@ class Scalar(SliceTest):
 
     def stimulus(self) -> Iterator[Program]:
         place = self.place()
-        yield from (scalar_program(self.random, place, length) for length in (8, 400))
+        yield from (self.scalars(place, length) for length in (8, 400))
         yield far_program(self.random, self.config)
 
 
@@ -105,6 +129,32 @@ class Collectives(SliceTest):
 
     def stimulus(self) -> Iterator[Program]:
         yield collective_program(self.random, 0x1000, every_collective(self.random, self.config))
+
+
+@pyuvm.test()
+class Copies(SliceTest):
+    """Copies that meet other instructions at an edge, or lie at the HBM's end (GEN-1, TILE-8)."""
+
+    def stimulus(self) -> Iterator[Program]:
+        yield overlap_program(self.random, self.config, 12, seat=self.seat())
+        yield self.remote_traps().allowed()
+
+
+@pyuvm.test()
+class Serving(SliceTest):
+    """Peers write and read while the slice is idle, runs, polls a flag and is halted (GEN-3, GEN-11)."""
+
+    def stimulus(self) -> Iterator[Program]:
+        yield from (mail_program(self.random, self.place(), count, self.seat()) for count in (1, 1, 1, 1, 8))
+
+
+@pyuvm.test()
+class RemoteTraps(SliceTest):
+    """Bus errors at either end of a copy, and waits that give way to a trap or a stop (GEN-2, GEN-3)."""
+
+    def stimulus(self) -> Iterator[Program]:
+        traps = self.remote_traps()
+        yield from (*traps.failures(), *traps.endless_waits(), *self.random.sample(list(traps.refused()), 3))
 
 
 @pyuvm.test()

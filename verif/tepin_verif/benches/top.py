@@ -1,4 +1,4 @@
-"""The whole chip's bench: the host port, through its register model (HOST-1 to HOST-7).
+"""The whole chip's bench: the host port, through its register model (HOST-1 to HOST-8).
 
 The scoreboard judges every access by the model, so most of these tests only make accesses.
 """

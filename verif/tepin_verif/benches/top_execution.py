@@ -49,7 +49,7 @@ class TilePrograms(ChipTest):
         programs: list[Program] = []
         place, shared = random_base(random, config), random_headers(random, config, 4)
         for _ in range(config.groups):
-            own = random_headers(random, config, random.randint(1, 3), Scope.GROUP)
+            own = random_headers(random, config, random.randint(1, 3), [Scope.GROUP])
             headers = [*shared[:2], *own, *shared[2:]]
             programs += (
                 tile_program(random, config, place, 30, headers) for _ in range(config.slices_per_group)

@@ -3,8 +3,8 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
-from tepin_refmodel import checks
-from tepin_refmodel.core import Issue, Load
+from tepin_refmodel import checks, order
+from tepin_refmodel.core import Issue, Load, Wait
 from tepin_spec.config import ChipConfig
 from tepin_spec.isa import MAX_DIMENSION, Csr
 from tepin_spec.machine import Cause, State
@@ -24,14 +24,14 @@ _PRODUCERS = ("load", "multiply", "divide", "csr", "other")
 _TRAPS = {
     Cause.ILLEGAL_INSTRUCTION: ("illegal", "csr"),
     Cause.BREAKPOINT: ("ebreak",),
-    Cause.MISALIGNED: ("fetch", "load", "store", "branch", "jal", "jalr", *UNITS),
-    Cause.BAD_ADDRESS: ("fetch", "load", "store", *UNITS),
-    Cause.BAD_OPERAND: (*UNITS, "M", "N", "K"),
-    Cause.BUS_ERROR: ("fetch", "load", "store", *UNITS),
+    Cause.MISALIGNED: ("fetch", "load", "store", "branch", "jal", "jalr", "wait", *UNITS),
+    Cause.BAD_ADDRESS: ("fetch", "load", "store", "wait", *UNITS),
+    Cause.BAD_OPERAND: (*UNITS, "M", "N", "K", "scope"),
+    Cause.BUS_ERROR: ("fetch", "load", "store", "wait", *UNITS),
     Cause.WRITEBACK_ERROR: ("ecall",),
     Cause.COLLECTIVE_MISMATCH: ("collective", "ecall"),
 }
-_PAST_THE_HBM = [f"BAD_ADDRESS/{kind}" for kind in ("fetch", "load", "store")]
+_PAST_THE_HBM = [f"BAD_ADDRESS/{kind}" for kind in ("fetch", "load", "store", "wait")]
 _LENGTHS = ("1", "under 256", "under 32768", "top bit")
 
 
@@ -72,10 +72,12 @@ def _tile_model(config: ChipConfig) -> Model:
     window = config.issue_window
 
     def has_hazard(hazard: str, older: str, younger: str) -> bool:
-        return {"load": hazard == "RAW", "store": hazard != "RAW"}.get(younger, window > 1)
+        return {"load": hazard == "RAW", "wait": hazard == "RAW", "store": hazard != "RAW"}.get(
+            younger, window > 1
+        )
 
     def may_overtake(older: str, younger: str) -> bool:
-        return younger not in UNITS or (window > 1 and not older == younger == "collective")
+        return younger not in UNITS or (window > 1 and not older == younger in ("collective", "remote"))
 
     return (
         Point("unit", UNITS),
@@ -87,10 +89,15 @@ def _tile_model(config: ChipConfig) -> Model:
         Point("window", ("one", "full", *(["half"] if window > 3 else []))),
         Point("hazard", ("RAW", "WAR", "WAW")),
         Point("older", UNITS),
-        Point("younger", (*UNITS, "load", "store")),
+        Point("younger", (*UNITS, "load", "store", "wait")),
         Cross("waited", ("hazard", "older", "younger"), has_hazard),
         Point("order", ("started first", "finished first")),
         Cross("overtook", ("order", "older", "younger"), lambda _, *pair: may_overtake(*pair)),
+        Point("release", ("put.flag", "barrier")),
+        Cross("released_after", ("release", "older"), lambda *_: window > 1),
+        Point("acquire", ("wait", "barrier")),
+        Point("held", (*UNITS, "load", "store")),
+        Cross("acquired_before", ("acquire", "held")),
         Point("prefetch", ("kept", "streamed") if config.prefetch else ()),
     )
 
@@ -151,7 +158,9 @@ class Collector(ControlCollector):
         if unfetched or (cause == Cause.BUS_ERROR and not prediction.last.reads | prediction.last.writes):
             return ["fetch"]
         kind = kind_of(last.word)
-        sizes = {"M": last.rs1, "N": last.rs2, "K": last.k if kind == "tensor" else 0}
+        sizes = {"M": last.rs1, "N": last.rs2, "K": last.k if kind in ("tensor", "remote") else 0}
+        if kind == "collective" and decoded(last.word)[1]["scope"] not in self.rig.seat.scopes:
+            return ["scope"]
         return [kind, *(size for size, value in sizes.items() if kind in UNITS and value > MAX_DIMENSION)]
 
     def _stepped(self, step: Step) -> None:
@@ -176,7 +185,12 @@ class Collector(ControlCollector):
         arrived = retired_at[min(step.index, len(retired_at)) - 1] if retired_at else 0
         place = steps.index(step)
         for older in steps[max(0, place - 2 * self.config.issue_window) : place]:
+            # Whatever follows an acquire at once is held by it, wherever the core waits.
+            if older is steps[place - 1] and order.acquires(older.event) and younger != "wait":
+                self._once(acquire="barrier" if older.command else "wait", held=younger)
             if isinstance(older.event, Issue) and (older.finished or 0) > arrived:
+                if order.releases(step.event):
+                    self._once(release="put.flag" if younger == "remote" else "barrier", older=_kind(older))
                 hazards = {
                     "RAW": (older.writes, step.reads),
                     "WAR": (older.reads, step.writes),
@@ -210,6 +224,8 @@ class Collector(ControlCollector):
 def _kind(step: Step) -> str:
     if isinstance(step.event, Issue):
         return step.event.command.unit.name.lower()
+    if isinstance(step.event, Wait):
+        return "wait"
     return ("load" if isinstance(step.event, Load) else "store") if step.is_access else ""
 
 

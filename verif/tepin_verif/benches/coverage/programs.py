@@ -1,13 +1,14 @@
 """What the benches that run programs all cover: instructions, traps, stops, resets and HBM's responses."""
 
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from functools import cache, partial
 
 from cocotbext.axi import AxiResp
 
+from tepin_refmodel.core import Wait
 from tepin_spec.config import ChipConfig
-from tepin_spec.isa import INSTRUCTIONS, TILE_OPCODE, Unit, decode
+from tepin_spec.isa import INSTRUCTIONS, REMOTE_OPCODE, TILE_OPCODE, Unit, decode
 from tepin_spec.machine import Activity, Cause, State
 
 from ..kit.control import BUSY_ACTIVITIES, ControlRig, Ending
@@ -16,9 +17,10 @@ from ..kit.wires import Fields, Wires
 from ..stimulus.scalar import BRANCHES, LOADS, STORES
 from . import Cross, Model, Point, collector
 
-UNITS = ("tensor", "vector", "collective")
+UNITS = ("tensor", "vector", "collective", "remote")
+LINK_CAUSES = (Cause.LINK_CORRUPT, Cause.LINK_LOST)
 INSTRUCTION = Point("instruction", (name for name in INSTRUCTIONS if name != "ebreak"))
-CAUSE = Point("cause", (cause.name for cause in Cause if cause))
+CAUSE = Point("cause", (cause.name for cause in Cause if cause and cause not in LINK_CAUSES))
 HBM_RESPONSES = (
     Point("hbm_channel", ("read", "write")),
     Point("hbm_outcome", ("OKAY", "SLVERR", "DECERR", "in order", "overtaking")),
@@ -37,7 +39,7 @@ def decoded(word: int) -> tuple[str, dict[str, int]]:
 def kind_of(word: int) -> str:
     """The unit of a tile instruction, the family of a scalar one, or else its name."""
     name, _ = decoded(word)
-    if name != "illegal" and word & 0x7F == TILE_OPCODE:
+    if name not in ("illegal", "wait") and word & 0x7F in (TILE_OPCODE, REMOTE_OPCODE):
         return Unit(word >> 12 & 7).name.lower()
     families = {"load": LOADS, "store": STORES, "branch": BRANCHES}
     return next(
@@ -58,6 +60,8 @@ def control_model(config: ChipConfig) -> Model:
         Point("start", ("after reset", "after a halt")),
         Point("stop", (*_ACTIVITIES, "after the end")),
         Point("reset_in", (*_ACTIVITIES, "HALTED", "TRAPPED", "STOPPED")),
+        Point("system", ("one chip", "several chips")),
+        Point("wait", ("at once", "for a flag", "gave way to a trap", "gave way to a stop")),
         Point("fuse", ("none", "some") if config.built_tensor_units > 1 else ("none",)),
     )
 
@@ -92,10 +96,21 @@ class ControlCollector(collector.Collector):
         self.sample(instruction=names_of(executed) & set(INSTRUCTION.bins), activity=activities)
         if ending.status["state"] == State.TRAPPED:
             self.sample(cause=Cause(ending.status["cause"]).name)
+        self.sample(wait=set(self._waits(ending)))
+
+    def _waits(self, ending: Ending) -> Iterator[str]:
+        prediction = self.rig.prediction
+        flagged = {visit.awaited for visit in prediction.visits}
+        for step in prediction.steps:
+            if isinstance(step.event, Wait) and step.index < ending.retired:
+                yield "for a flag" if step.index in flagged else "at once"
+            elif isinstance(step.event, Wait) and step.index == ending.retired and not step.event.satisfied:
+                yield f"gave way to a {'trap' if ending.status['state'] == State.TRAPPED else 'stop'}"
 
     def _started(self, _: Fields) -> None:
         start = "after a halt" if self._last["state"] == State.HALTED else "after reset"
         self.sample(start=start, fuse="some" if self.rig.control.get("fuse") else "none")
+        self.sample(system="several chips" if self.rig.seat.system.last else "one chip")
 
     def _status(self, status: Fields) -> None:
         before, self._last = Activity(self._last["activity"]), status

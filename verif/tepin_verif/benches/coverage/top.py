@@ -1,17 +1,20 @@
 """The whole chip's coverage: the host port's accesses, and how runs end."""
 
+from tepin_refmodel.packet import Packet
 from tepin_spec.config import ChipConfig
 from tepin_spec.host import SLICE_BASE, Control, Register, SliceRegister, Status, slice_address
 from tepin_spec.machine import Cause, State
+from tepin_spec.packets import Kind
 
 from ..kit.chip import ChipRig, Outcome
 from ..kit.host import HostAccess
 from ..kit.registers import WORD_BYTES
 from . import Cross, Model, Point, collector
-from .programs import CAUSE, HBM_RESPONSES, HbmWatch, kind_of
+from .programs import CAUSE, HBM_RESPONSES, LINK_CAUSES, HbmWatch, kind_of, names_of
 
 _GAPS = ("gap in the chip's", "gap in a slice's", "past the slices")
 _KINDS = ("tensor", "vector", "collective", "prefetch", "load", "store", "csr", "branch")
+_EXCHANGES = ("put", "put.flag", "get", "wait", "barrier")
 
 
 def model(config: ChipConfig) -> Model:
@@ -35,6 +38,12 @@ def model(config: ChipConfig) -> Model:
         ),
         Point("trapped", ("first slice", *(("last slice", "several slices") if several_slices else ()))),
         Point("reset_in", ("BUSY", "DONE", "TRAP", "an access")),
+        Point("exchange", _EXCHANGES if several_slices else ("barrier",)),
+        Point("system_write", ("BUSY", "above the last", "the last", "below the last")),
+        Point("frame", (kind.name for kind in Kind)),
+        Point("served", ("after reset", "BUSY", "DONE")),
+        Point("link_fault", (cause.name for cause in LINK_CAUSES)),
+        Point("fault_in", ("after reset", "BUSY", "DONE")),
         *HBM_RESPONSES,
     )
 
@@ -46,9 +55,11 @@ class Collector(collector.Collector):
         self.rig.chip.port.listeners.append(self._accessed)
         self.wires.hooks.append(self._watch_pins)
         HbmWatch(self.wires, self.sample)
+        for peers in self.rig.others.peers:
+            peers.listeners.append(self._sent)
 
     def forget(self) -> None:
-        self._status = "after reset"
+        self._status = self._before_trap = "after reset"
         self._unanswered = 0
 
     def interrupted(self) -> None:
@@ -62,6 +73,7 @@ class Collector(collector.Collector):
         self.sample(
             executed=kinds.intersection(_KINDS), run_with_fuses=["some" if mask else "none" for mask in fuses]
         )
+        self.sample(exchange=set().union(*map(names_of, seen.traces)).intersection(_EXCHANGES))
         trapped = [trap.slice for trap in seen.result.traps]
         places = {
             "first slice": trapped == [0],
@@ -73,8 +85,16 @@ class Collector(collector.Collector):
             trapped=[place for place in places if places[place]],
         )
 
+    def _sent(self, packet: Packet) -> None:
+        self.sample(
+            frame=Kind(packet.kind).name,
+            served=[] if packet.is_request or self._status == "TRAP" else self._status,
+        )
+
     def _watch_pins(self) -> None:
         pins = self.rig.chip.pins
+        if self._status != "TRAP":
+            self._before_trap = self._status
         if pins.get("trap") or pins.get("done"):
             self._status = (Status.TRAP if pins.get("trap") else Status.DONE).name or ""
         elif self._status == "DONE":
@@ -98,6 +118,13 @@ class Collector(collector.Collector):
         )
         if request.data is None and register and register.kind is SliceRegister.STATE:
             self.sample(state=State(access.value).name)
+        elif (
+            register
+            and register.kind is Register.TRAP_CAUSE
+            and request.data is None
+            and access.value in LINK_CAUSES
+        ):
+            self.sample(link_fault=Cause(access.value).name, fault_in=self._before_trap)
 
     def _written(self, kind: Register | SliceRegister, access: HostAccess, data: int) -> None:
         strobes = access.request.strobes
@@ -109,6 +136,10 @@ class Collector(collector.Collector):
             self.sample(start=self._status)
             if self._status == "after reset":
                 self._status = "BUSY"
+        elif kind is Register.SYSTEM and strobes & 3 == 3:
+            chip, last = data & 0xFF, data >> 8 & 0xFF
+            place = "the last" if chip == last else "above the last" if chip > last else "below the last"
+            self.sample(system_write="BUSY" if self._status == "BUSY" else place)
         elif kind is SliceRegister.FUSE and strobes & 1:
             every = (1 << self.config.built_tensor_units) - 1
             bits = {0: "no bit", every: "every bit"}.get(data & every, "some bits")

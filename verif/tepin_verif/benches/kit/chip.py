@@ -1,21 +1,24 @@
 """The whole chip as its host sees it, and the scoreboard that compares it with `fsim` in rtl mode."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
 from tepin_fsim import Simulator
+from tepin_refmodel.core import Wait
 from tepin_spec.config import ChipConfig
 from tepin_spec.host import Control, Register, SliceRegister, Status, slice_address
 from tepin_spec.machine import Activity, Cause, RunResult, State, Trap
 
 from ..stimulus.assembly import Program
+from ..stimulus.seats import Seat
 from . import base
 from .control import BUSY_ACTIVITIES
 from .hbm import Hbm
 from .host import HostAgent, HostPort
 from .memory import SparseMemory, first_difference, touched_pages
 from .mirror import SETTLE_CYCLES, HostMirror
+from .other_chips import OtherChips
 from .prediction import Executed, TracedCore
 from .registers import HostRegisters
 from .shrink import run_or_shrink
@@ -101,7 +104,8 @@ class Run:
     """Starts the chip and `fsim`, and compares how they end.
 
     Besides every page that the chip touched, `extents[s]` gives runs of (address, size) to compare on slice
-    `s`. `programs`, if there are any, are loaded first, one on each slice.
+    `s`. `programs`, if there are any, are loaded first, one on each slice. `meanwhile` runs just after the
+    start.
     """
 
     name: str
@@ -109,6 +113,7 @@ class Run:
     argument: int = 0
     extents: Sequence[Sequence[tuple[int, int]]] = ()
     programs: Sequence[Program] = ()
+    meanwhile: Callable[[], Awaitable[None]] | None = None
 
     @property
     def bus_traps(self) -> list[tuple[int, Cause, int | None]]:
@@ -124,9 +129,10 @@ class Run:
         """What a slice executes. No program of the benches branches on a tile instruction's result."""
         memory = SparseMemory()
         memory.load(self.programs[index].image)
-        core = TracedCore(config, memory, memory, index)
-        for _ in core.run_alone(self.entry, self.argument):
-            pass
+        core = TracedCore(config, memory, memory, Seat(index))
+        for event in core.run_alone(self.entry, self.argument):
+            if isinstance(event, Wait):
+                memory.write(event.address, event.least.to_bytes(4, "little"))
         return core.trace
 
 
@@ -148,6 +154,7 @@ class ChipRig:
     def __init__(self, context: base.Context) -> None:
         self.config = context.config
         self.chip = RtlChip(context)
+        self.others = OtherChips(context.wires, context.config)
         self.fsim = Simulator(context.config, mode="rtl", threads=1)
         self.listeners: list[Callable[[Outcome], None]] = []
         self.last: RunResult | None = None
@@ -196,6 +203,8 @@ class ChipDriver(base.Driver):
         if programs:
             rig.load(programs)
         await chip.start(run.entry, run.argument)
+        if run.meanwhile:
+            await run.meanwhile()
         result = rig.last = await (chip.finish() if programs else chip.finish(1_000_000, 100_000))
         first = [await chip.get(at) for at in (Register.TRAP_SLICE, Register.TRAP_CAUSE, Register.TRAP_PC)]
         status = await chip.get(Register.STATUS)

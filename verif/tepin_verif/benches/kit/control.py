@@ -5,13 +5,17 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NoReturn
 
+from tepin_refmodel.packet import Packet
 from tepin_spec.machine import Activity, Cause, State
 
 from ..stimulus.assembly import Program, random_base
 from ..stimulus.programs import fresh_state_program, random_headers, tile_program
+from ..stimulus.remote_traps import RemoteTraps
 from ..stimulus.scalar import scalar_program
+from ..stimulus.seats import Seat
 from . import base
 from .memory import SparseMemory, first_difference, touched_pages
+from .peers import BEFORE_START, Peers
 from .prediction import Prediction, predict
 from .shrink import run_or_shrink
 from .wires import Fields, Hang
@@ -42,10 +46,13 @@ class ControlRig:
     def __init__(self, context: base.Context) -> None:
         wires = context.wires
         self.memory = SparseMemory(noise=context.random.getrandbits(32))
-        self.identity, self.control, self.status = map(wires.level, ("slice", "control", "status"))
+        self.control, self.status = map(wires.level, ("control", "status"))
+        self._index_pins, self._system_pins = map(wires.level, ("slice", "system"))
         self.start = wires.source("start")
-        self.index = context.random.randrange(context.config.slices)
-        self.identity.set(index=self.index)
+        self.take(Seat(context.random.randrange(context.config.slices)))
+        self.peers = Peers(
+            wires, self.deliver, lambda: len(self.retired_at) if self.running else BEFORE_START
+        )
         self.fuse = 0
         self.running = False
         self.stopped_at: int | None = None
@@ -57,6 +64,15 @@ class ControlRig:
 
     def prepare(self) -> None:
         """Sets the models up for `prediction`."""
+
+    def deliver(self, packet: Packet) -> None:
+        """Takes a peer's packet to the slice."""
+        raise NotImplementedError
+
+    def take(self, seat: Seat) -> None:
+        self.seat = seat
+        self._index_pins.set(index=seat.slice)
+        self._system_pins.set(**vars(seat.system))
 
     def _reset(self) -> None:
         self.control.set(stop=0)
@@ -72,18 +88,23 @@ class ProgramDriver(base.Driver):
         rig, context = self.rig, self.context
         units = context.config.built_tensor_units
         rig.fuse = context.random.choice((0, context.random.randrange((1 << units) - 1)))
+        moves = transaction.seat and transaction.seat.slice != rig.seat.slice
+        rig.take(transaction.seat or Seat(rig.seat.slice))
+        if moves:
+            await context.wires.reset()  # PORT-8: the index is constant
         await run_or_shrink(context, [transaction], self._attempt, context.wires.reset)
         if rig.status.get("state") != State.HALTED or transaction.stop_after is not None:
-            rig.index = context.random.randrange(context.config.slices)
-            rig.identity.set(index=rig.index)
+            rig.take(Seat(context.random.randrange(context.config.slices)))
             await context.wires.reset()
 
     async def _attempt(self, programs: Sequence[Program]) -> None:
         (program,), rig, context, wires = programs, self.rig, self.context, self.context.wires
         rig.memory.load(program.image)
-        rig.prediction = predict(context.random, context.config, program, rig.memory, rig.index)
+        rig.prediction = predict(context.random, context.config, program, rig.memory, rig.seat)
         rig.control.set(fuse=rig.fuse)
         rig.prepare()
+        rig.peers.visits += rig.prediction.visits
+        await wires.until(lambda: rig.peers.ready_for_start, rig.quiet_cycles, "responses at rest (GEN-11)")
         rig.start.send({"entry": program.entry, "argument": program.argument})
         await wires.until(lambda: rig.start.idle, 1000, "start")
         limit = rig.prediction.cycle_limit
@@ -100,6 +121,7 @@ class ProgramDriver(base.Driver):
         if rig.running:
             raise Hang(f"nothing has moved for {rig.quiet_cycles} cycles before {self._describe()}")
         await wires.wait(_SETTLE_CYCLES)
+        await wires.until(lambda: not rig.peers.owed, rig.quiet_cycles, "the last responses (GEN-11)")
 
     def _stuck(self) -> bool:
         wires, rig = self.context.wires, self.rig
@@ -165,6 +187,8 @@ class StatusScoreboard(base.Scoreboard):
     def check_running(self, status: Fields) -> None:
         if status["cause"] or status["activity"] not in BUSY_ACTIVITIES:
             self.refuse(f"the cause is {status['cause']} and the activity {status['activity']} in a run")
+        if (visits := self.rig.peers.visits) and len(self.rig.retired_at) > visits[0].awaited:
+            self.refuse("a wait has ended while its word is too low (GEN-3)")
         first, last = self.oldest_unfinished(status)
         self._earliest.append(first)
         trace = self.rig.prediction.trace
@@ -222,9 +246,20 @@ class ProgramTest(base.BenchTest):
     def place(self) -> int:
         return random_base(self.random, self.config)
 
+    def seat(self) -> Seat:
+        """The slice that the IP is now, in another system."""
+        return Seat.draw(self.random, self.config, self.rig.seat.slice)
+
     def tiles(self, place: int, length: int) -> Program:
-        headers = random_headers(self.random, self.config, length // 8)
-        return tile_program(self.random, self.config, place, length, headers)
+        seat = self.seat()
+        headers = random_headers(self.random, self.config, length // 8, seat.scopes)
+        return tile_program(self.random, self.config, place, length, headers, seat)
+
+    def scalars(self, place: int, length: int) -> Program:
+        return replace(scalar_program(self.random, place, length), seat=self.seat())
+
+    def remote_traps(self) -> RemoteTraps:
+        return RemoteTraps(self.random, self.config, self.place(), self.random.randrange(self.config.slices))
 
     def stopped_programs(self, rounds: int) -> Iterator[Program]:
         """A stop in each activity, one in scalar code, and one after the halt."""

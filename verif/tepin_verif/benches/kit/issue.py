@@ -1,7 +1,7 @@
-"""The scoreboard of everything that the core issues (TILE-8, TRAP-2, PORT-7 to PORT-11)."""
+"""The scoreboard of everything that the core issues (TILE-8, GEN-3, GEN-5, TRAP-2, PORT-7 to PORT-11)."""
 
-from tepin_refmodel import checks, endpoint, tensor, vector
-from tepin_refmodel.core import Halt, Load, Store
+from tepin_refmodel import checks, endpoint, order, remote, tensor, vector
+from tepin_refmodel.core import Halt, Load, Store, Wait
 from tepin_spec.config import LINE_BYTES
 from tepin_spec.isa import Unit
 from tepin_spec.machine import State
@@ -89,6 +89,10 @@ class CoreScoreboard(StatusScoreboard):
 
     def _start(self, step: Step, what: str, offered: int) -> None:
         for older in self.rig.open[: self.rig.open.index(step)]:
+            if order.releases(step.event) or order.acquires(older.event):
+                self.refuse(
+                    f"{what} at pc {step.event.pc:#x} started before pc {older.event.pc:#x} had finished (GEN-5)"
+                )
             # One port keeps its stores in order.
             same_port = isinstance(older.event, Store) and isinstance(step.event, Store)
             if not same_port and older.conflicts_with(step):
@@ -113,26 +117,33 @@ class CoreScoreboard(StatusScoreboard):
             if self.rig.stopped_at is not None and access.offered > self.rig.stopped_at + REACTION_CYCLES:
                 self.refuse(f"the {access} started after control_stop (TRAP-3)")
             return
-        step = next((s for s in self.rig.open if isinstance(s.event, Load | Store) and not s.started), None)
+        in_flight = [step for _, step in self._accesses]
+        step = next((step for step in self.rig.open if step.is_access and step not in in_flight), None)
         event = step.event if step else None
-        if not (step and isinstance(event, Load | Store)):
+        if not (step and isinstance(event, Load | Store | Wait)):
             self.refuse(f"the reference has no more loads or stores, but there came a {access}")
+        size = remote.FLAG_BYTES if isinstance(event, Wait) else event.size
         data = event.data.to_bytes(event.size, "little") if isinstance(event, Store) else None
         self.expect(
             f"{self.rig.prediction.program.name}: address, size and data at pc {event.pc:#x} (PORT-9)",
             (hex(access.address), access.size, access.data[::-1].hex() if access.write else None),
-            (hex(event.address), event.size, data and data[::-1].hex()),
+            (hex(event.address), size, data and data[::-1].hex()),
         )
-        self._start(step, f"the {access}", access.offered)
-        self._accesses.append((access, step))
+        if not step.started:
+            self._start(step, f"the {access}", access.offered)
+        elif self.rig.stopped_at is not None and access.offered > self.rig.stopped_at + REACTION_CYCLES:
+            self.refuse(f"the wait at pc {event.pc:#x} goes on after control_stop (GEN-3)")
+        polls = isinstance(event, Wait) and int.from_bytes(access.data, "little") < event.least
+        if access.error or not polls:
+            self._accesses.append((access, step))
 
     def _commanded(self, unit: UnitModel, seen: Transfer) -> None:
         rig, config = self.rig, self.context.config
         near = rig.open[: config.issue_window + _LOOK_AHEAD]
         waiting = [(step, command) for step in near if not step.started and (command := step.command)]
         waiting = [(step, command) for step, command in waiting if command.unit == unit.unit]
-        if unit.unit == Unit.COLLECTIVE:
-            del waiting[1:]  # TILE-8: collectives start in program order
+        if unit.unit in (Unit.COLLECTIVE, Unit.REMOTE):
+            del waiting[1:]  # TILE-8: these start in program order
         used = [(step, checks.used_fields(config, command)) for step, command in waiting]
         step = next((step for step, fields in used if fields.items() <= seen.fields.items()), None)
         if step is None:
@@ -146,8 +157,8 @@ class CoreScoreboard(StatusScoreboard):
             self.refuse(f"{unit.name} got a command although it is fused off (HOST-7)")
         if sum(len(each.steps) for each in rig.units) >= config.issue_window:
             self.refuse("more tile instructions are in flight than the window holds (TILE-8)")
-        if isinstance(step.event, Halt) and self.rig.flushing != "done":
-            self.refuse("HALT came before flush_resp (PORT-11)")
+        if isinstance(step.event, Halt) and (step is not rig.open[0] or not rig.l1.idle):
+            self.refuse("HALT came before everything was finished and answered (PORT-11)")
         self._start(step, f"the command to {unit.name}", seen.offered)
         unit.begin(step)
 
@@ -156,10 +167,14 @@ class CoreScoreboard(StatusScoreboard):
         step, memory = unit.finish(), self.rig.memory
         self._finish(step)
         command = step.command
+        if isinstance(step.event, Halt) and not step.cause:
+            self.rig.flushing = "due"
         if not command or self.rig.prediction.program.hollow:
             return
         if step.exchange:
             endpoint.receive(self.context.config, memory, command, step.exchange.down)
+        elif unit.unit == Unit.REMOTE:
+            remote.receive(self.context.config, memory, command, [each.response for each in step.dialogues])
         else:
             (tensor if unit.unit == Unit.TENSOR else vector).execute(memory, command)
 
@@ -177,19 +192,14 @@ class CoreScoreboard(StatusScoreboard):
 
     def _flush_requested(self) -> None:
         rig, random = self.rig, self.context.wires.random
-        if (
-            self.rig.flushing
-            or not rig.l1.idle
-            or not self.rig.open
-            or not isinstance(self.rig.open[0].event, Halt)
-        ):
-            self.refuse("flush_req came before everything was finished and answered (PORT-11)")
+        if rig.flushing != "due" or not rig.l1.idle:
+            self.refuse("flush_req must come once, after HALT is done and everything answered (PORT-11)")
         self.rig.flushing = "requested"
         rig.writeback.set(error=bool(rig.prediction.program.bad_writes))
         rig.flushed.send({}, random.choice((0, 5, 40)))
 
     def _not_while_flushing(self, what: str) -> None:
-        if self.rig.flushing:
+        if self.rig.flushing in ("requested", "done"):
             self.refuse(f"{what} came after flush_req (PORT-11)")
 
     def _ended(self, ending: Ending) -> None:
@@ -198,6 +208,7 @@ class CoreScoreboard(StatusScoreboard):
         if ending.status["state"] == State.HALTED:
             self.expect("the prefetched lines (TILE-7)", self._prefetched, prediction.prefetches)
             self.expect("unfinished steps at the halt (ISA-3)", len(self.rig.open), 0)
+            self.expect("the flush at the halt (PORT-11)", self.rig.flushing, "done")
         elif ending.status["state"] == State.TRAPPED:
             for step in prediction.steps[: prediction.steps.index(prediction.last)]:
                 if step in self.rig.open:

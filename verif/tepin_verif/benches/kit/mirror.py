@@ -1,9 +1,10 @@
-"""Judges every access to the host port, and the chip's two pins, by the register model (HOST-1 to HOST-7)."""
+"""Judges every access to the host port, and the chip's two pins, by the register model (HOST-1 to HOST-9)."""
 
 import pyuvm
 from cocotbext.axi import AxiResp
 
 from tepin_spec.host import Control, Register, SliceRegister, Status
+from tepin_spec.machine import Cause
 
 from . import base
 from .host import HostAccess, HostPort
@@ -19,7 +20,6 @@ class HostMirror:
     def __init__(self, scoreboard: base.Scoreboard, port: HostPort, model: HostRegisters) -> None:
         self.scoreboard, self.port, self.model, self.wires = scoreboard, port, model, port.wires
         self._pins = self.wires.level("chip")
-        self._every_fuse = (1 << scoreboard.context.config.built_tensor_units) - 1
         self._reset()
         port.listeners.append(self._heard)
         self.wires.hooks.append(self._watch_pins)
@@ -28,6 +28,8 @@ class HostMirror:
     def _reset(self) -> None:
         self.model.reset()
         self.status = Status(0)
+        self.link_fault = False
+        """Set by a test that has caused one: `TRAP` may then rise outside a run (HOST-9)."""
         self._changed_at = 0
         self._start: HostAccess | None = None
         self._old_done = False
@@ -40,7 +42,8 @@ class HostMirror:
         self._old_done &= shown == Status.DONE
         if self._old_done or shown == self.status & ~Status.BUSY:
             return
-        if self.status != Status.BUSY or shown not in (Status.DONE, Status.TRAP):
+        ends = self.status == Status.BUSY and shown in (Status.DONE, Status.TRAP)
+        if not ends and not (self.link_fault and shown == self.status & Status.DONE | Status.TRAP):
             self.scoreboard.fail(f"the pins show {shown!r} while STATUS is {self.status!r} (HOST-3, HOST-4)")
         self.status, self._changed_at = shown, self.wires.cycle
 
@@ -69,11 +72,13 @@ class HostMirror:
     def _write(self, register: HostRegister, access: HostAccess, data: int) -> None:
         strobes = access.request.strobes
         self._last_write[register] = access
-        if register.kind is SliceRegister.FUSE:
-            mask = sum(0xFF << 8 * byte for byte in range(WORD_BYTES) if strobes >> byte & 1)
-            fuses = (register.get_mirrored_value() & ~mask | data & mask) & self._every_fuse
-            if self.status == Status.BUSY or fuses == self._every_fuse:
-                return  # HOST-7
+        mask = sum(0xFF << 8 * byte for byte in range(WORD_BYTES) if strobes >> byte & 1)
+        value = (register.get_mirrored_value() & ~mask | data & mask) & register.named_bits
+        busy = self.status == Status.BUSY
+        if register.kind is SliceRegister.FUSE and (busy or value == register.named_bits):
+            return  # HOST-7
+        if register.kind is Register.SYSTEM and (busy or value & 0xFF > value >> 8):
+            return  # HOST-8
         starts = register.kind is Register.CONTROL and data & Control.START and strobes & 1
         if starts and self.status in (0, Status.DONE):
             self._old_done, self._start, self._settled = self.status == Status.DONE, access, {}
@@ -87,12 +92,14 @@ class HostMirror:
             write = self._last_write.get(register)
             return anything if write and _overlaps(write, read) else _only(register.get_mirrored_value())
         if start is None:
-            return _only(register.get_reset())
+            if self.status and register.kind is Register.TRAP_CAUSE:
+                return range(Cause.LINK_CORRUPT, Cause.LINK_LOST + 1)
+            return _only(self.status if register.kind is Register.STATUS else register.get_reset())
         if _overlaps(start, read) or read.offered <= self._changed_at:
             return anything
         if register.kind is Register.STATUS:
             return _only(self.status)
-        if register.get_name().startswith("TRAP_") and self.status != Status.TRAP:
+        if register.get_name().startswith("TRAP_") and Status.TRAP not in self.status:
             return _only(0)
         if self.status == Status.BUSY or read.offered < self._changed_at + SETTLE_CYCLES:
             return anything

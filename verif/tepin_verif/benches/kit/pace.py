@@ -5,10 +5,11 @@ from collections.abc import Callable, Iterator
 from functools import cache, partial
 from typing import NoReturn
 
-from tepin_refmodel.core import Fault, Halt
+from tepin_refmodel import order
+from tepin_refmodel.core import Fault, Halt, Wait
 from tepin_refmodel.memory import Region
 from tepin_spec.config import ChipConfig
-from tepin_spec.isa import Unit
+from tepin_spec.isa import INSTRUCTIONS, Unit
 from tepin_spec.machine import Activity
 
 from . import base
@@ -21,6 +22,8 @@ PATIENCE = 100
 the units' models often take far longer, and a core that waits for them is what this finds."""
 
 _EVERY = 4
+_WAIT = INSTRUCTIONS["wait"]
+_NETWORKS = (Unit.COLLECTIVE, Unit.REMOTE)
 # The core may know of an activity this many cycles before its other pins show it.
 _LEAD_CYCLES = 4
 
@@ -36,7 +39,9 @@ def may_meet(first: Region, second: Region) -> bool:
 
 
 def _may_await(config: ChipConfig, older: Step, younger: Step) -> bool:
-    if all(step.command and step.command.unit == Unit.COLLECTIVE for step in (older, younger)):
+    if order.acquires(older.event) or order.releases(younger.event):
+        return True
+    if older.command and younger.command and older.command.unit == younger.command.unit in _NETWORKS:
         return True
     (old_reads, old_writes), (reads, writes) = older.regions(config), younger.regions(config)
     sides = ((old_writes, reads + writes), (old_reads, writes))
@@ -69,6 +74,8 @@ class Pace:
             (rig.retired_at and rig.retired_at[-1] == cycle)
             or not rig.l1.idle
             or rig.faults
+            or rig.flushing
+            or any(order.acquires(step.event) for step in window)
             or len(window) == self.config.issue_window
             or any(
                 port.seen.last_offer == cycle for port in (rig.prefetch, *(p.request for p in rig.l1.ports))
@@ -104,6 +111,11 @@ class Pace:
     def _awaits(self, step: Step, reached: list[Step]) -> bool:
         return any(self._may_await(older, step) for older in reached[: reached.index(step)])
 
+    def _at_a_wait(self) -> bool:
+        """One that traps counts too."""
+        executed = self.rig.prediction.trace[(place := len(self.rig.retired_at)) : place + 1]
+        return any(each.word & _WAIT.mask == _WAIT.match for each in executed)
+
     def _check_activity(self, activity: int, reached: list[Step], window: list[Step]) -> None:
         cycle = self.wires.cycle
         for each, surely, perhaps in self._conditions(reached, window):
@@ -123,8 +135,10 @@ class Pace:
     ) -> Iterator[tuple[Activity, object, object]]:
         """HOST-6's rows in order: whether each surely applies, and whether the core may hold that it does."""
         rig = self.rig
-        computing = [unit for unit in rig.units if unit.unit != Unit.COLLECTIVE]
-        network = [unit for unit in rig.units if unit.unit == Unit.COLLECTIVE]
+        computing = [unit for unit in rig.units if unit.unit not in _NETWORKS]
+        network = [unit for unit in rig.units if unit.unit in _NETWORKS]
+        waits = [step for step in reached if isinstance(step.event, Wait)]
+        accesses = [step for step in reached if step.is_access and step not in waits]
         halting = any(isinstance(step.event, Halt) for step in reached) and not window
         yield (
             Activity.COMPUTE,
@@ -134,14 +148,14 @@ class Pace:
         yield (
             Activity.MEMORY,
             any(unit.starved for unit in computing)
-            or any(step.started and step.reads for step in reached if step.is_access)
+            or any(step.started and step.reads for step in accesses)
             or rig.flushing == "requested",
-            any(step.is_access for step in reached) or (halting and rig.flushing != "done"),
+            accesses or rig.flushing,
         )
         yield (
             Activity.COLLECTIVE,
-            any(unit.steps for unit in network),
-            any(unit.cmd.waiting is not None for unit in network),
+            any(unit.steps for unit in network) or (any(step.started for step in waits) and not rig.faults),
+            any(unit.cmd.waiting is not None for unit in network) or self._at_a_wait(),
         )
-        yield Activity.DEPENDENCY, window, rig.faults or (halting and rig.flushing == "done")
+        yield Activity.DEPENDENCY, window, rig.faults or halting
         yield Activity.FRONT_END, True, True

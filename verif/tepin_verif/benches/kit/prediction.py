@@ -1,13 +1,13 @@
 """Runs a program on the reference slice, to learn what the core or slice under test must do."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from random import Random
 from typing import NamedTuple
 
-from tepin_refmodel import checks, collective, endpoint
+from tepin_refmodel import checks, collective, endpoint, remote
 from tepin_refmodel.command import Command
-from tepin_refmodel.core import Core, Event, Fault, Halt, Issue, Load, Prefetch, Store
+from tepin_refmodel.core import Core, Event, Fault, Halt, Issue, Load, Prefetch, Store, Wait
 from tepin_refmodel.memory import BusError, Region, Storage
 from tepin_refmodel.slice import Slice
 from tepin_spec.config import LINE_BYTES, ChipConfig
@@ -15,8 +15,10 @@ from tepin_spec.isa import Collective, Unit
 from tepin_spec.machine import Cause
 
 from ..stimulus.assembly import Program
+from ..stimulus.seats import Seat
 from .link import Exchange, exchange
 from .memory import SparseMemory
+from .peers import Dialogue, Visit, visits_for
 
 
 class Executed(NamedTuple):
@@ -30,13 +32,14 @@ class Executed(NamedTuple):
 
 
 class TracedCore(Core):
-    def __init__(self, config: ChipConfig, storage: Storage, memory: SparseMemory, index: int) -> None:
-        super().__init__(config, storage, index)
+    def __init__(self, config: ChipConfig, storage: Storage, memory: SparseMemory, seat: Seat) -> None:
+        super().__init__(config, storage, seat.slice, seat.system.chip, seat.system.chips)
         self._code = memory
         self.trace: list[Executed] = []
 
     def step(self) -> Event | None:
         word = int.from_bytes(self._code.read(self.pc, 4), "little")
+        del self.trace[self.retired :]  # GEN-3: a `wait` counts once
         self.trace.append(Executed(self.pc, word, self.x[word >> 15 & 31], self.x[word >> 20 & 31], self.k))
         return super().step()
 
@@ -51,7 +54,7 @@ class TracedCore(Core):
 
 @dataclass(eq=False)
 class Step:
-    """A load, a store, a command for a unit or the halt, with the bytes it touches and the cause it meets.
+    """A load, a store, a wait, a command for a unit or the halt, with the bytes it touches and the cause it meets.
 
     `index` is its place in the trace. `finished` is the cycle in which the bench saw it end.
     """
@@ -62,6 +65,7 @@ class Step:
     writes: set[int]
     cause: Cause = Cause.NONE
     exchange: Exchange | None = None
+    dialogues: list[Dialogue] = field(default_factory=list)
     started: bool = False
     finished: int | None = None
 
@@ -73,7 +77,7 @@ class Step:
 
     @property
     def is_access(self) -> bool:
-        return isinstance(self.event, Load | Store)
+        return isinstance(self.event, Load | Store | Wait)
 
     def regions(self, config: ChipConfig) -> tuple[list[Region], list[Region]]:
         """Those that it reads, and those that it writes (TILE-4)."""
@@ -81,6 +85,8 @@ class Step:
         if isinstance(event, Load | Store):
             bytes_ = [Region(event.address, 0, 1, event.size)]
             return (bytes_, []) if isinstance(event, Load) else ([], bytes_)
+        if isinstance(event, Wait):
+            return [Region(event.address, 0, 1, remote.FLAG_BYTES)], []
         if isinstance(event, Issue):
             return checks.reads(config, event.command), checks.writes(config, event.command)
         return [], []
@@ -99,12 +105,13 @@ class Prediction:
     steps: list[Step] = field(default_factory=list)
     prefetches: set[tuple[int, int]] = field(default_factory=set)
     """Each line's address, with the `stream` flag."""
+    visits: list[Visit] = field(default_factory=list)
     retired: int = 0
     trace: list[Executed] = field(default_factory=list)
 
     @property
     def last(self) -> Step:
-        """The oldest step that traps, or else the halt (TRAP-2)."""
+        """The oldest step that traps, or else the halt or the `wait` that never ends (TRAP-2)."""
         return next((step for step in self.steps if step.cause), self.steps[-1])
 
     @property
@@ -120,10 +127,10 @@ class Prediction:
 class _Recorder:
     """Notes the bytes that each step touches, and fails the fetch of a bad line."""
 
-    def __init__(self, config: ChipConfig, program: Program, memory: SparseMemory, index: int) -> None:
+    def __init__(self, config: ChipConfig, program: Program, memory: SparseMemory, seat: Seat) -> None:
         self.program, self.memory = program, memory
-        self.slice = Slice(config, self, index)
-        self.slice.core = self.core = TracedCore(config, self, memory, index)
+        self.slice = Slice(config, self)
+        self.slice.core = self.core = TracedCore(config, self, memory, seat)
         self.reads: set[int] = set()
         self.writes: set[int] = set()
 
@@ -154,27 +161,50 @@ def _note_edges(config: ChipConfig, step: Step, command: Command) -> None:
             }
 
 
+def _copy(
+    random: Random, config: ChipConfig, recorder: _Recorder, seat: Seat, command: Command, *, fails: bool
+) -> list[Dialogue]:
+    """Runs a remote instruction against a peer whose memory holds noise. If it `fails`, so does a response."""
+    requests, _ = remote.requests(config, recorder, command, seat.slice, seat.system.chip)
+    peer = SparseMemory(noise=random.getrandbits(32))
+    responses = [remote.serve(peer, request) for request in requests]
+    if fails:
+        failed = random.randrange(len(responses))
+        responses[failed] = replace(responses[failed], data=0, error=1)
+    remote.receive(config, recorder, command, responses)
+    return list(map(Dialogue, requests, responses))
+
+
 def predict(
-    random: Random, config: ChipConfig, program: Program, memory: SparseMemory, index: int
+    random: Random, config: ChipConfig, program: Program, memory: SparseMemory, seat: Seat
 ) -> Prediction:
     """`memory` holds the program, and is left as it is."""
     prediction = Prediction(program, memory.copy())
-    recorder = _Recorder(config, program, prediction.memory, index)
+    recorder = _Recorder(config, program, prediction.memory, seat)
     collectives, prediction.trace = 0, recorder.core.trace
+    peer_fails = program.peer_fails
     run = recorder.core.run_alone if program.hollow else recorder.slice.run
     for event in run(program.entry, program.argument):
         if isinstance(event, Prefetch):
             prediction.prefetches |= {(line, event.stream) for line in event.region.lines(config.hbm_bytes)}
             continue
         step = Step(event, len(prediction.trace) - 1, recorder.reads, recorder.writes)
+        if isinstance(event, Wait) and not event.satisfied and not program.forsaken:
+            prediction.visits += visits_for(
+                random, config, program, seat, prediction.memory, event, step.index
+            )
+            continue
         command = step.command
-        if command and command.unit != Unit.COLLECTIVE and not (command.m and command.n):
+        if command and command.unit in (Unit.TENSOR, Unit.VECTOR) and not (command.m and command.n):
             continue  # PORT-7: no unit sees it
         if command and program.hollow:
             _note_edges(config, step, command)
         elif command and command.unit == Unit.COLLECTIVE:
-            step.exchange = exchange(random, config, index, recorder, command)
+            step.exchange = exchange(random, config, seat.slice, recorder, command)
             endpoint.receive(config, recorder, command, step.exchange.down)
+        elif command and command.unit == Unit.REMOTE:
+            step.dialogues = _copy(random, config, recorder, seat, command, fails=peer_fails)
+            step.cause, peer_fails = Cause.BUS_ERROR if peer_fails else Cause.NONE, False
         if command and command.unit == Unit.COLLECTIVE:
             if collectives == program.mismatch:
                 step.cause = Cause.COLLECTIVE_MISMATCH
@@ -187,9 +217,15 @@ def predict(
             byte // LINE_BYTES in program.bad_reads for byte in step.reads | step.writes
         ):
             step.cause = Cause.BUS_ERROR
-        if step.exchange and any(other.cause == Cause.BUS_ERROR for other in (*prediction.steps, step)):
-            step.exchange.exact = False
         prediction.steps.append(step)
+        if (step.exchange or step.dialogues) and any(
+            each.cause == Cause.BUS_ERROR for each in prediction.steps
+        ):
+            step.dialogues = [replace(dialogue, exact=False) for dialogue in step.dialogues]
+            if step.exchange:
+                step.exchange.exact = False
+        if isinstance(event, Wait) and not event.satisfied:
+            break
         recorder.reads, recorder.writes = set(), set()
     prediction.retired = recorder.core.retired
     if program.trap is None:

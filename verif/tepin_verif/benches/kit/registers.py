@@ -1,4 +1,4 @@
-"""The host port's registers as a UVM register model (HOST-1, HOST-7)."""
+"""The host port's registers as a UVM register model (HOST-1, HOST-7, HOST-8)."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -6,7 +6,7 @@ from typing import NamedTuple
 import pyuvm
 
 from tepin_spec.config import ChipConfig
-from tepin_spec.host import CHIP_ID, Register, SliceRegister, slice_address
+from tepin_spec.host import CHIP_ID, LINK_TIMEOUT_AT_RESET, Register, SliceRegister, slice_address
 
 WORD_BYTES = 4
 
@@ -49,6 +49,8 @@ def _chip_fields(config: ChipConfig) -> dict[Register, list[Field]]:
         Register.ARGUMENT: _written(),
         Register.TRAP_SLICE: _shown(8),
         Register.TRAP_CAUSE: _shown(4),
+        Register.SYSTEM: _written(16),
+        Register.LINK_TIMEOUT: _written(reset=LINK_TIMEOUT_AT_RESET),
     }
 
 

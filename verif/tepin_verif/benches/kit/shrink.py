@@ -26,7 +26,7 @@ async def run_or_shrink(
 
     The bench option `shrink` turns this off.
     """
-    wires, keys = context.wires, _keys(programs)
+    wires, keys = context.wires, keys_of(programs)
     if not keys or not context.options.get("shrink", True):
         return await attempt(programs)
     wires.recoverable = True
@@ -44,13 +44,13 @@ async def run_or_shrink(
                 # A failure leaves the inputs as they were, and the IP must not see a pulse twice.
                 wires.dut.rst.value = 1
                 await reset()
-                await attempt(_only(programs, kept))
+                await attempt(with_only(programs, kept))
             except Exception as error:
                 return kind_of(error) == kind
             return False
 
         kept = await minimise(keys, fails)
-        files = _write(context, _only(programs, kept), str(failure))
+        files = _write(context, with_only(programs, kept), str(failure))
         summary = (
             f"{tries} tries shrank the program from {len(keys)} steps to {len(kept)}: {', '.join(files)}"
         )
@@ -113,11 +113,11 @@ def _key(piece: Piece) -> Hashable:
     return piece if piece.meeting is None else piece.meeting
 
 
-def _keys(programs: Sequence[Program]) -> list[Hashable]:
+def keys_of(programs: Sequence[Program]) -> list[Hashable]:
     return list(dict.fromkeys(_key(piece) for each in programs for piece in each.pieces if not piece.fixed))
 
 
-def _only(programs: Sequence[Program], kept: Sequence[Hashable]) -> list[Program]:
+def with_only(programs: Sequence[Program], kept: Sequence[Hashable]) -> list[Program]:
     keys = set(kept)
     return [
         program.with_only(piece for piece in program.pieces if piece.fixed or _key(piece) in keys)
@@ -129,7 +129,7 @@ def _write(context: base.Context, programs: Sequence[Program], failure: str) -> 
     """Writes the program of each slice that has steps left, beside the log."""
     settings = Settings.from_environment()
     folder, files = Path(settings.tally).parent.parent, []
-    left = [(index, each) for index, each in enumerate(programs) if _keys([each])] or [(0, programs[0])]
+    left = [(index, each) for index, each in enumerate(programs) if keys_of([each])] or [(0, programs[0])]
     for index, program in left:
         suffix = f"-slice{index}" if len(programs) > 1 else ""
         path = folder / f"{context.ip}-{context.test}-seed{settings.seed}{suffix}.s"

@@ -6,7 +6,9 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import takewhile
 
+from tepin_refmodel import remote
 from tepin_refmodel.core import Issue
+from tepin_refmodel.packet import Packet
 from tepin_spec.isa import Unit
 
 from . import base
@@ -26,7 +28,7 @@ class UnitModel:
     def __init__(self, wires: Wires, prefix: str, unit: Unit) -> None:
         self.wires, self.name, self.unit = wires, prefix, unit
         self.cmd, self.done = wires.sink(f"{prefix}_cmd"), wires.source(f"{prefix}_done")
-        self.level = wires.level(f"{prefix}_unit")
+        self.level = None if unit == Unit.REMOTE else wires.level(f"{prefix}_unit")
         self.steps: deque[Step] = deque()
         self.starved = False
         wires.reset_hooks.append(self._reset)
@@ -51,8 +53,9 @@ class UnitModel:
     def _changed(self) -> None:
         random = self.wires.random
         self.cmd.open = len(self.steps) < random.choice((1, 2, 3, 8))
-        self.starved = bool(self.steps) and random.random() < 0.3
-        self.level.set(starved=self.starved)
+        if self.level:
+            self.starved = bool(self.steps) and random.random() < 0.3
+            self.level.set(starved=self.starved)
 
 
 class CoreRig(ControlRig):
@@ -71,6 +74,7 @@ class CoreRig(ControlRig):
             *self.tensors,
             UnitModel(wires, "vector", Unit.VECTOR),
             UnitModel(wires, "endpoint", Unit.COLLECTIVE),
+            UnitModel(wires, "remote", Unit.REMOTE),
         ]
         self.prefetch = wires.sink("prefetch")
         self.flush, self.flushed = wires.sink("flush_req"), wires.source("flush_resp")
@@ -81,11 +85,17 @@ class CoreRig(ControlRig):
         self.faults: list[tuple[Step, int]] = []
         """Each step that has been reported as faulting, with the cycle of the report."""
         self.flushing: str | None = None
+        """The flush is `due` once HALT is done, and then `requested` and `done` (PORT-11)."""
         self.step_listeners: list[Callable[[Step], None]] = []
         """Each hears of a step when it starts, and when it finishes."""
 
     def prepare(self) -> None:
         self.l1.bad_lines = set(self.prediction.program.bad_reads)
+
+    def deliver(self, packet: Packet) -> None:
+        """A peer's request is served at once, and the core sees only its effect."""
+        remote.serve(self.memory, packet)
+        self.peers.owed.popleft()
 
     def reached(self) -> list[Step]:
         """The unfinished steps up to the instruction that the core is at."""

@@ -10,6 +10,7 @@ from tepin_spec.isa import Collective, Slot, encode
 from tepin_spec.machine import Activity, Cause
 
 from .placement import Image
+from .seats import Seat
 from .tiles import MX_FORMATS, Operand, TileOp
 
 WORD_MASK = 0xFFFF_FFFF
@@ -49,6 +50,9 @@ class Program:
     `bad_writes` fail, and the collective numbered `mismatch` meets another. `control_stop` rises after
     `stop_after` cycles, as soon as the activity is `stop_in`. The tile instructions of a `hollow` program are
     too large to compute: it is for the core's bench, whose units then leave memory as it is.
+
+    One with no `seat` runs on any slice of a lone chip. The bench satisfies each `wait` unless the program is
+    `forsaken`, and if `peer_fails`, a response to its first copy has `error`.
     """
 
     name: str
@@ -65,6 +69,9 @@ class Program:
     stop_after: int | None = None
     stop_in: Activity | None = None
     hollow: bool = False
+    seat: Seat | None = None
+    forsaken: bool = False
+    peer_fails: bool = False
     pieces: list[Piece] = field(default_factory=list)
 
     def with_only(self, pieces: Iterable[Piece]) -> "Program":

@@ -9,12 +9,14 @@ from dataclasses import dataclass, replace
 from random import Random
 
 from tepin_spec.config import ChipConfig
-from tepin_spec.isa import Collective, Format, VectorOp
+from tepin_spec.isa import Collective, Format, RemoteOp, VectorOp
 
 from .assembly import DATA_BYTES, Assembly, Program
+from .copies import CopyOp, copy_op, least_step
 from .operations import collective_op, fp8_formats, tensor_forms, tensor_op, vector_op
-from .placement import Arena, alignment, filled
+from .placement import Arena, filled
 from .programs import scalar_access, start_log
+from .seats import Seat
 from .tiles import Operand, Region, TileOp
 from .values import Flavour
 
@@ -41,7 +43,7 @@ class Side:
     @property
     def step(self) -> int:
         """What its address and stride must be multiples of (TILE-5)."""
-        return alignment(None if self.scales else self.op.slots[self.slot].format)
+        return least_step(self.op, self.slot, scales=self.scales)
 
     def moved(self, address: int, stride: int) -> "Side":
         operand = self.op.slots[self.slot]
@@ -53,38 +55,48 @@ class Side:
 
 
 def overlap_program(
-    random: Random, config: ChipConfig, count: int, headers: Sequence[TileOp] = ()
+    random: Random, config: ChipConfig, count: int, headers: Sequence[TileOp] = (), seat: Seat | None = None
 ) -> Program:
-    """`count` pairs, with the collectives of `headers` among them in order, and loads and stores."""
+    """`count` pairs, with the collectives of `headers` among them in order, and loads and stores.
+
+    Given a seat, it also has copies and waits.
+    """
     code = Assembly(_BASE)
     start_log(code)
     code.image.append((code.data, b"\x3c" * 4))
     arena = Arena.anywhere(random, config)
     arena.next = start = max(arena.next, code.data + DATA_BYTES)
-    for step, (older, younger) in enumerate(pairs(arena, config, count, headers)):
+    for step, (older, younger) in enumerate(pairs(arena, config, count, headers, seat)):
         code.step()
         for side in (younger, older):
-            code.image += filled(random, side.op, Flavour.ORDINARY).image
-        code.tile(_hold(config, older, code.data))
+            if not isinstance(side.op, CopyOp):
+                code.image += filled(random, side.op, Flavour.ORDINARY).image
+        for op in _hold(config, older, code.data):
+            code.tile(op)
         code.tile(older.op)
         code.tile(younger.op)
         if random.random() < 0.4:
             region = random.choice((older, younger)).region
             row = random.choice(region.starts)
-            scalar_access(random, code, frozenset({row, row + region.size - 1}), step)
+            scalar_access(random, code, frozenset({row, row + region.size - 1}), step, waits=bool(seat))
     program = code.finish("a program of overlapping pairs")
-    return replace(program, extent=[*program.extent, (start, arena.next - start)])
+    return replace(program, extent=[*program.extent, (start, arena.next - start)], seat=seat)
 
 
 def pairs(
-    arena: Arena, config: ChipConfig, count: int, headers: Sequence[TileOp] = ()
+    arena: Arena, config: ChipConfig, count: int, headers: Sequence[TileOp] = (), seat: Seat | None = None
 ) -> Iterator[tuple[Side, Side]]:
     """Each pair has memory of its own, and at least one of the two regions that meet is written."""
     random = arena.random
     places = dict(zip(sorted(random.sample(range(count), len(headers))), headers, strict=True))
     for index in range(count):
         written = random.choice(((True, False), (True, False), (False, True), (False, True), (True, True)))
-        ops = [_op(arena, config, writes) for writes in written]
+        ops = [
+            _copy(arena, config, writes, seat)
+            if seat and random.random() < 0.25
+            else _op(arena, config, writes)
+            for writes in written
+        ]
         if header := places.get(index):
             ops[random.randrange(2)] = _collective(arena, header)
         older, younger = (_side(random, op, writes) for op, writes in zip(ops, written, strict=True))
@@ -109,6 +121,12 @@ def _op(arena: Arena, config: ChipConfig, writes: bool) -> TileOp:
     element = random.choice((Format.F32, Format.BF16))
     op = random.choice((VectorOp.VMOV, VectorOp.VSUB))
     return vector_op(arena, config, op, m, n, d=element, a=element, b=element)
+
+
+def _copy(arena: Arena, config: ChipConfig, writes: bool, seat: Seat) -> TileOp:
+    random = arena.random
+    op = RemoteOp.GET if writes else RemoteOp.PUT
+    return copy_op(arena, config, op, seat.peer(random, config), random.randint(1, 5), random.randint(1, 40))
 
 
 def _collective(arena: Arena, header: TileOp) -> TileOp:
@@ -164,8 +182,15 @@ def _strides(random: Random, left: Side, right: Side) -> list[int]:
     return strides
 
 
-def _hold(config: ChipConfig, side: Side, constant: int) -> TileOp:
-    """A slow instruction that writes a word of the other operand of `side`, and so delays it (TILE-8)."""
+def _hold(config: ChipConfig, side: Side, constant: int) -> list[TileOp]:
+    """A slow instruction that writes a word of the other operand of `side`, and so delays it (TILE-8).
+
+    A copy's other operand is in the peer, so an earlier copy waits for that word.
+    """
     other = side.op.slots["a" if side.slot == "d" else "d"]
+    behind: list[TileOp] = []
+    if isinstance(side.op, CopyOp):
+        other = Operand(constant + 4)
+        behind.append(CopyOp(RemoteOp.PUT, 1, 4, side.op.k, dict.fromkeys("da", other)))
     slots = {"d": Operand(other.address & ~3), "a": Operand(constant, broadcast=True)}
-    return TileOp(VectorOp.VREDMAX, 1, _HOLD_CYCLES * config.vector_lanes, 0, slots)
+    return [TileOp(VectorOp.VREDMAX, 1, _HOLD_CYCLES * config.vector_lanes, 0, slots), *behind]

@@ -5,12 +5,14 @@ from dataclasses import replace
 from random import Random
 
 from tepin_spec.config import ChipConfig
-from tepin_spec.isa import Collective, Format, Scope, TensorOp, VectorOp
+from tepin_spec.isa import Collective, Format, RemoteOp, Scope, TensorOp, VectorOp
 
 from .assembly import T0, T1, Assembly, Program
+from .copies import copy_op, wait, wait_for_mail
 from .operations import COLLECTIVES, collective_header, collective_op, tensor_forms, tensor_op, vector_op
 from .placement import Arena, Pool, filled
 from .scalar import LOADS, STORES
+from .seats import Seat
 from .tiles import Operand, TileOp, row_bytes
 from .values import Flavour
 
@@ -19,7 +21,7 @@ _ARITHMETIC = (VectorOp.VMOV, VectorOp.VADD, VectorOp.VSUB, VectorOp.VMAX)
 
 
 def random_headers(
-    random: Random, config: ChipConfig, count: int, scope: Scope | None = None
+    random: Random, config: ChipConfig, count: int, scopes: Sequence[Scope] = tuple(Scope)
 ) -> list[TileOp]:
     """Small collectives for every member to issue, of which a few are empty."""
     return [
@@ -27,7 +29,7 @@ def random_headers(
             random,
             config,
             random.choice(COLLECTIVES),
-            random.choice(list(Scope)) if scope is None else scope,
+            random.choice(scopes),
             random.choice((0, 1, 1, 1, 2, 2, 3)),
             random.randint(0, min(18, 1 + 64 // config.slices)),
         )
@@ -62,9 +64,17 @@ def random_op(pool: Pool, config: ChipConfig) -> TileOp:
 
 
 def tile_program(
-    random: Random, config: ChipConfig, base: int, length: int, headers: Sequence[TileOp] = ()
+    random: Random,
+    config: ChipConfig,
+    base: int,
+    length: int,
+    headers: Sequence[TileOp] = (),
+    seat: Seat | None = None,
 ) -> Program:
-    """`length` tile instructions in one small pool, with the collectives of `headers` among them in order."""
+    """`length` tile instructions in one small pool, with the collectives of `headers` among them in order.
+
+    Given a seat, it also has copies and waits, for the bench to answer.
+    """
     code = Assembly(base)
     pool = Pool(random, code.data)
     code.image += pool.image()
@@ -72,7 +82,14 @@ def tile_program(
     places = set(random.sample(range(length + len(headers)), len(headers)))
     collectives = iter(headers)
     for step in range(length + len(headers)):
-        op = _defined_collective(pool, next(collectives)) if step in places else random_op(pool, config)
+        if step in places:
+            op = defined_collective(pool, next(collectives))
+        else:
+            op = (
+                _random_copy(pool, config, seat)
+                if seat and random.random() < 0.25
+                else random_op(pool, config)
+            )
         code.step()
         code.tile(op)
         draw = random.random()
@@ -80,11 +97,21 @@ def tile_program(
             code.words.append(code.words[-1])
         elif draw < 0.5 and (touched := random.choice((op.reads, op.writes))):
             code.step()
-            scalar_access(random, code, touched, step)
+            scalar_access(random, code, touched, step, waits=bool(seat))
         elif draw < 0.6:
             code.step()
             _prefetch(random, config, code)
-    return code.finish("a random tile program")
+        elif draw < 0.7 and seat:
+            code.step()
+            wait_for_mail(random, code, step)
+    return replace(code.finish("a random tile program"), seat=seat)
+
+
+def _random_copy(pool: Pool, config: ChipConfig, seat: Seat) -> TileOp:
+    random = pool.random
+    m, n = random.choice((0, *[1, 2, 3] * 4)), random.randint(0, 2 * config.link_bytes_per_cycle + 8)
+    op = random.choice((*RemoteOp, RemoteOp.GET))
+    return copy_op(pool, config, op, seat.peer(random, config), m, n, Format.F32)
 
 
 def large_program(random: Random, config: ChipConfig) -> Program:
@@ -148,6 +175,15 @@ def relay_program(random: Random, config: ChipConfig, base: int) -> Program:
     return code.finish("a relay of all-reduces")
 
 
+def mail_program(random: Random, base: int, count: int, seat: Seat) -> Program:
+    """Only waits, for values of every kind (GEN-3)."""
+    code = Assembly(base)
+    for number in range(count):
+        code.step()
+        wait_for_mail(random, code, number)
+    return replace(code.finish("a program of waits"), seat=seat)
+
+
 def every_collective(random: Random, config: ChipConfig, widest: int = 20) -> list[TileOp]:
     """Each operation in each scope."""
     return [
@@ -183,7 +219,7 @@ def countdown(base: int, turns: int) -> Assembly:
     return code
 
 
-def _defined_collective(pool: Pool, header: TileOp) -> TileOp:
+def defined_collective(pool: Pool, header: TileOp) -> TileOp:
     for _ in range(20):
         if (op := collective_op(pool, header)).is_defined():
             return op
@@ -197,17 +233,26 @@ def start_log(code: Assembly) -> None:
     code.li(_LOG, code.data + 0x7800)
 
 
-def scalar_access(random: Random, code: Assembly, touched: frozenset[int], step: int) -> None:
-    """At the first or last byte of a region, at one inside it, or just outside."""
+def scalar_access(
+    random: Random, code: Assembly, touched: frozenset[int], step: int, *, waits: bool = False
+) -> None:
+    """At the first or last byte of a region, at one inside it, or just outside. A `wait` ends at once."""
     ordered = sorted(touched)
     byte = random.choice((ordered[0], ordered[-1], random.choice(ordered), ordered[-1] + 1))
+    if waits and random.random() < 0.2:
+        wait(code, byte - byte % 4, 0)
+        return
     name, size = random.choice((*LOADS.items(), *STORES.items(), *STORES.items()))
     code.li(T0, byte - byte % size)
     if name in STORES:
         code.emit(name, rs1=T0, rs2=code.li(_VALUE, 0x3C3C_3C3C ^ random.getrandbits(32) & 0x0303_0303))
     else:
         code.emit(name, rd=_VALUE, rs1=T0)
-        code.emit("sw", rs2=_VALUE, rs1=_LOG, imm=4 * (step % 500))
+        log(code, _VALUE, step)
+
+
+def log(code: Assembly, register: int, step: int) -> None:
+    code.emit("sw", rs2=register, rs1=_LOG, imm=4 * (step % 500))
 
 
 def _prefetch(random: Random, config: ChipConfig, code: Assembly) -> None:

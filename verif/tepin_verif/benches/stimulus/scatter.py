@@ -6,12 +6,14 @@ from dataclasses import replace
 from random import Random
 
 from tepin_spec.config import LINE_BYTES, ChipConfig
-from tepin_spec.isa import MAX_DIMENSION, Collective, Format, Scope, Unit, VectorOp
+from tepin_spec.isa import MAX_DIMENSION, Collective, Format, RemoteOp, Scope, Unit, VectorOp
 
 from .assembly import CODE_BYTES, DATA_BYTES, WORD_MASK, Assembly, Program
+from .copies import CopyOp, copy_op, least_step
 from .operations import COLLECTIVES, collective_header, collective_op, tensor_forms, tensor_op, vector_op
 from .placement import alignment, filled
 from .programs import scalar_access, start_log
+from .seats import Seat
 from .tiles import REDUCTIONS, Operand, TileOp
 from .values import Flavour
 
@@ -71,20 +73,22 @@ def scattered_program(random: Random, config: ChipConfig, base: int, length: int
     return replace(program, extent=program.extent + extent)
 
 
-def vast_program(random: Random, config: ChipConfig, base: int, length: int) -> Program:
+def vast_program(
+    random: Random, config: ChipConfig, base: int, length: int, seat: Seat | None = None
+) -> Program:
     """Instructions of any size on every unit, with loads, stores and prefetches at their operands' edges."""
     code, placer = Assembly(base), Scatter(random, config)
     start_log(code)
     for step in range(length):
         code.step()
-        code.tile(_vast_op(placer, config))
+        code.tile(_vast_op(placer, config, seat))
         byte, draw = random.choice(placer.edges[-6:]) - random.getrandbits(1), random.random()
         if draw < 0.15 and 0 <= byte < config.hbm_bytes - 1 and not -2 < byte - base < CODE_BYTES:
-            scalar_access(random, code, frozenset({byte}), step)
-    return replace(code.finish("a program of vast operands"), hollow=True)
+            scalar_access(random, code, frozenset({byte}), step, waits=bool(seat))
+    return replace(code.finish("a program of vast operands"), hollow=True, seat=seat)
 
 
-def faulty_program(random: Random, config: ChipConfig, base: int) -> Program:
+def faulty_program(random: Random, config: ChipConfig, base: int, seat: Seat | None = None) -> Program:
     """A chain that fills the window, with a few instructions near its end that meet errors (TRAP-2)."""
     code, placer = Assembly(base), Scatter(random, config)
     link = Operand(code.data)
@@ -92,22 +96,24 @@ def faulty_program(random: Random, config: ChipConfig, base: int) -> Program:
         code.tile(TileOp(VectorOp.VMOV, 1, 1, 0, {"d": link, "a": link}))
     bad_lines, collectives = set(), 0
     for _ in range(5):
-        code.tile(op := _vast_op(placer, config))
+        code.tile(op := _vast_op(placer, config, seat))
         collectives += isinstance(op.op, Collective)
         if op.slots and random.random() < 0.4:
             bad_lines.add(op.slots["d"].address // LINE_BYTES)
     code.emit("barrier")
     program = code.finish("a program with faults deep in the window")
     mismatch = random.randint(0, collectives)
-    return replace(program, hollow=True, trap=None, bad_reads=frozenset(bad_lines), mismatch=mismatch)
+    return replace(
+        program, hollow=True, trap=None, bad_reads=frozenset(bad_lines), mismatch=mismatch, seat=seat
+    )
 
 
-def borderline_program(random: Random, config: ChipConfig, base: int) -> Program:
+def borderline_program(random: Random, config: ChipConfig, base: int, seat: Seat | None = None) -> Program:
     """Instructions that are legal but for one change, which TILE-5 may or may not refuse."""
     code, placer = Assembly(base), Scatter(random, config)
     for _ in range(4):
-        code.tile(_changed(random, _vast_op(placer, config)))
-    return replace(code.finish("a program of borderline instructions"), hollow=True, trap=None)
+        code.tile(_changed(random, _vast_op(placer, config, seat)))
+    return replace(code.finish("a program of borderline instructions"), hollow=True, trap=None, seat=seat)
 
 
 def brink_programs(random: Random, config: ChipConfig, base: int, rounds: int) -> Iterator[Program]:
@@ -131,7 +137,7 @@ def at_the_brink(config: ChipConfig, op: TileOp, slot: str, *, scales: bool, pas
     """Moves a slot's elements or scales so that they end with the HBM, or one element `past` it."""
     placed, last = op.slots[slot], op.regions(slot)[-1 if op.op is Collective.ALLGATHER else scales]
     end = last.address + (last.rows - 1) * last.stride + last.size
-    shift = config.hbm_bytes - end + past * alignment(None if scales else placed.format)
+    shift = config.hbm_bytes - end + past * least_step(op, slot, scales=scales)
     if scales:
         moved = replace(placed, scale_address=placed.scale_address + shift & WORD_MASK)
     else:
@@ -169,7 +175,7 @@ def _computation(placer: Scatter, config: ChipConfig, m: int, n: int, k: int) ->
     return vector_op(placer, config, random.choice(list(VectorOp)), m, n)
 
 
-def _vast_op(placer: Scatter, config: ChipConfig) -> TileOp:
+def _vast_op(placer: Scatter, config: ChipConfig, seat: Seat | None = None) -> TileOp:
     random = placer.random
     # A row of the widest all-gather must fit in the HBM.
     limit = min(MAX_DIMENSION - 5, config.hbm_bytes // (8 * config.slices))
@@ -177,15 +183,19 @@ def _vast_op(placer: Scatter, config: ChipConfig) -> TileOp:
         random.choice((1 + any_length(random, limit - 1), random.randint(1, limit), random.randint(1, 3)))
         for _ in "mnk"
     )
+    if seat and random.random() < 0.2:
+        return copy_op(placer, config, random.choice(list(RemoteOp)), seat.peer(random, config), m, n)
     if random.random() < 0.75:
         return _computation(placer, config, m, n, k)
-    op, scope = random.choice(COLLECTIVES), random.choice(list(Scope))
+    op, scope = random.choice(COLLECTIVES), random.choice(seat.scopes if seat else list(Scope))
     return collective_op(placer, collective_header(random, config, op, scope, m, n))
 
 
 def _changed(random: Random, op: TileOp) -> TileOp:
     if not op.slots:
         return op
+    if isinstance(op, CopyOp) and random.random() < 0.4:
+        return replace(op, k=op.k ^ 1 << random.randrange(16))
     if random.random() < 0.2:
         size = random.choice("mnk")
         values = (0, MAX_DIMENSION, op.members, getattr(op, size) | 1 << random.randrange(16, 32))

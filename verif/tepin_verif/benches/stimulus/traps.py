@@ -6,7 +6,18 @@ from random import Random
 from typing import Any
 
 from tepin_spec.config import LINE_BYTES, ChipConfig
-from tepin_spec.isa import INSTRUCTIONS, Collective, Csr, Format, Scope, TensorOp, VectorOp, decode, encode
+from tepin_spec.isa import (
+    INSTRUCTIONS,
+    Collective,
+    Csr,
+    Format,
+    RemoteOp,
+    Scope,
+    TensorOp,
+    VectorOp,
+    decode,
+    encode,
+)
 from tepin_spec.machine import Cause
 
 from .assembly import T0, T1, Assembly, Program
@@ -100,7 +111,9 @@ class TrapPrograms:
             "the zero word": 0,
             "fence.i": 0x100F,
             "mret": 0x3020_0073,
-            "custom-2": 0x5B,
+            "custom-3": 0x7B,
+            "a wait with a destination": encode("wait") | 1 << 7,
+            "a reserved remote instruction": encode("put") | len(RemoteOp) << 25,
             "a shift by 32": encode("slli", rd=1, rs1=1) | 1 << 25,
             "an unknown CSR": encode("csrrs", rd=1, csr=0xC00),
             "csrrw of a read-only CSR": encode("csrrw", csr=Csr.MHARTID),
@@ -179,31 +192,37 @@ class TrapPrograms:
             "K past its limit": replace(product, k=0x1_0000),
             "a pitch past its limit": replace(gather, k=0x1_0000),
             "a root that is no member": replace(reduce, op=Collective.BROADCAST, k=reduce.members),
-            "a product into bf16": _with(product, "d", format=Format.BF16),
-            "bf16 times e4m3": _with(product, "b", format=Format.E4M3),
-            "e2m1 times e4m3": _with(_with(mx, "a", format=Format.E2M1), "b", format=Format.E4M3),
+            "a product into bf16": with_slot(product, "d", format=Format.BF16),
+            "bf16 times e4m3": with_slot(product, "b", format=Format.E4M3),
+            "e2m1 times e4m3": with_slot(with_slot(mx, "a", format=Format.E2M1), "b", format=Format.E4M3),
             "an MX product in the nn form": replace(mx, op=TensorOp.MM_NN),
-            "a product with broadcast": _with(product, "a", broadcast=True),
-            "a destination with broadcast": _with(total, "d", broadcast=True),
-            "an immediate destination": _with(total, "d", format=Format.IMM),
-            "an MX vector source": _with(select, "c", format=Format.E4M3),
-            "a reduction into bf16": replace(_with(quantise, "d", format=Format.BF16), op=VectorOp.VREDSUM),
-            "quantising into f32": _with(quantise, "d", format=_F32),
-            "a collective on bf16": _with(reduce, "a", format=Format.BF16),
-            "a bad format and a bad alignment": _with(_with(total, "a", address=1), "b", format=Format.E4M3),
+            "a product with broadcast": with_slot(product, "a", broadcast=True),
+            "a destination with broadcast": with_slot(total, "d", broadcast=True),
+            "an immediate destination": with_slot(total, "d", format=Format.IMM),
+            "an MX vector source": with_slot(select, "c", format=Format.E4M3),
+            "a reduction into bf16": replace(
+                with_slot(quantise, "d", format=Format.BF16), op=VectorOp.VREDSUM
+            ),
+            "quantising into f32": with_slot(quantise, "d", format=_F32),
+            "a collective on bf16": with_slot(reduce, "a", format=Format.BF16),
+            "a bad format and a bad alignment": with_slot(
+                with_slot(total, "a", address=1), "b", format=Format.E4M3
+            ),
         }
         if not config.e5m2:
-            operands["an e5m2 product"] = _with(mx, "a", format=Format.E5M2)
-            operands["quantising into e5m2"] = _with(quantise, "d", format=Format.E5M2)
+            operands["an e5m2 product"] = with_slot(mx, "a", format=Format.E5M2)
+            operands["quantising into e5m2"] = with_slot(quantise, "d", format=Format.E5M2)
         alignments = {
-            "an f32 address": _with(select, "c", address=self.base + 2),
-            "a bf16 stride": _with(product, "b", stride=65),
-            "the stride of an empty instruction": replace(_with(reduce, "d", stride=2), m=0),
-            "a bad alignment and a bad address": _with(_with(total, "d", address=_PAST - 4), "b", stride=1),
+            "an f32 address": with_slot(select, "c", address=self.base + 2),
+            "a bf16 stride": with_slot(product, "b", stride=65),
+            "the stride of an empty instruction": replace(with_slot(reduce, "d", stride=2), m=0),
+            "a bad alignment and a bad address": with_slot(
+                with_slot(total, "d", address=_PAST - 4), "b", stride=1
+            ),
         }
         addresses = {
-            "a last row that wraps": _with(replace(total, m=3), "a", stride=0x8000_0000),
-            "a huge product of rows and stride": _with(replace(total, m=0x8001), "b", stride=0x2_0000),
+            "a last row that wraps": with_slot(replace(total, m=3), "a", stride=0x8000_0000),
+            "a huge product of rows and stride": with_slot(replace(total, m=0x8001), "b", stride=0x2_0000),
             **{
                 f"slot {slot} of {op.name}{', scales' * plane}": at_the_brink(
                     config, op, slot, scales=bool(plane), past=True
@@ -258,5 +277,5 @@ class TrapPrograms:
         return replace(code.finish(name), trap=cause, trap_pc=pc)
 
 
-def _with(op: TileOp, slot: str, **changes: Any) -> TileOp:
+def with_slot(op: TileOp, slot: str, **changes: Any) -> TileOp:
     return replace(op, slots={**op.slots, slot: replace(op.slots[slot], **changes)})
