@@ -334,4 +334,5 @@ class WritebackError(CacheTest):
         self.rig.hbm.bad_writes = set()
         yield from (*self.traffic(40, lines), Flush())
         self.rig.hbm.bad_writes = set(lines := self.lines(24))
-        yield from (*self.whole("tensor0_write", lines), Flush())
+        yield from self.whole("tensor0_write", lines)
+        yield Flush()

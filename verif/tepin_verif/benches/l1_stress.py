@@ -108,12 +108,12 @@ class Resets(l1.CacheTest):
 
     async def main(self) -> None:
         rig = self.rig
-        moments: tuple[Callable[[], object], ...] = (
+        moments: tuple[int | Callable[[], object], ...] = (
             lambda: rig.hbm.open_writes,
             lambda: rig.flush.transfers > rig.flushed.transfers,
             lambda: rig.writeback.get("error"),
         )
-        for moment in (*moments * 2, *(self.random.randint(3, 120) for _ in range(8))):
+        for moment in moments * 2 + tuple(self.random.randint(3, 120) for _ in range(8)):
             lines = self.random.choice((self.lines(10), self.crowd(12)))
             rig.hbm.bad_writes = {lines[0]}
             dirty = self.whole("vector_write0", lines[:4])

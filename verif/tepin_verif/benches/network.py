@@ -208,8 +208,8 @@ class Corners(NetworkTest):
 
     def stimulus(self) -> Iterator[Round]:
         config, rows, columns = self.config, 16, 16 * self.words
-        kinds = ((Collective.ALLREDUCE_SUM, corners.addends, 0x8000_0000),) * 3
-        kinds += ((Collective.ALLREDUCE_MAX, corners.rivals, 0xFF80_0000),)
+        kinds = [(Collective.ALLREDUCE_SUM, corners.addends, 0x8000_0000)] * 3
+        kinds.append((Collective.ALLREDUCE_MAX, corners.rivals, 0xFF80_0000))
         for op, partner, neutral in kinds * self.repeats:
             matrices = np.full((config.slices, rows, columns), neutral, np.uint32)
             first = corners.floats(self.random, (rows, columns))

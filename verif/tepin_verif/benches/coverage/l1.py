@@ -88,9 +88,9 @@ class Collector(collector.Collector):
         ports["flush_req"].listeners.append(self._flush_began)
         ports["flush_resp"].listeners.append(self._flush_ended)
         for port in range(self.config.hbm_ports):
-            for writes, address, response in ((False, "ar", "r"), (True, "aw", "b")):
+            for writes, address, answer in ((False, "ar", "r"), (True, "aw", "b")):
                 ports[f"hbm{port}_{address}"].listeners.append(partial(self._began, port, writes))
-                ports[f"hbm{port}_{response}"].listeners.append(partial(self._ended, port, writes))
+                ports[f"hbm{port}_{answer}"].listeners.append(partial(self._ended, port, writes))
             ports[f"hbm{port}_w"].listeners.append(partial(self._wrote, port))
 
     def interrupted(self) -> None:

@@ -174,14 +174,14 @@ def tensor_operands(random: Random, mode: tuple[Format, Format], m: int, n: int,
     spread = random.choice((1, 4, 8, 16, 30, 255))
     used = rng.permutation(k) < random.choice((2, 3, 4, 6, k))
     heavy = random.random() < 0.2
-    given = {}
+    given: dict[str, Bits] = {}
     for slot, element, rows, centre in (("a", mode[0], m, first), ("b", mode[1], n, total - first)):
         shape = (rows, k if element == Format.BF16 else blocks(k))
         exponents = (centre + rng.integers(-spread, spread + 1, shape)).clip(0, 254)
         if element == Format.BF16:
             words = _words(rng, exponents, patterns(rng, shape, 7) << 16)
             words = np.where(rng.random(shape) < 0.1, words & SIGN, words)
-            given[slot] = _with_specials(rng, words, random.choice((0, 0, 0.03, 0.3))) >> 16
+            given[slot] = _with_specials(rng, words, random.choice((0, 0, 0.03, 0.3))) >> np.uint32(16)
             continue
         codes = values.codes(random, (rows, k), values.Flavour.ORDINARY, element)
         if element != Format.E2M1:
