@@ -30,10 +30,16 @@ _REFUTED = re.compile(r"Output +(\d+) (?:of miter \S+ )?was asserted in frame +(
 
 @dataclass(frozen=True)
 class Finding:
-    """The `proof` of equivalence, or else the `pin` that some inputs can change, or neither."""
+    """The `proof` of equivalence, the `pin` that some inputs can change, the prover's `error`, or none."""
 
     proof: str = ""
     pin: str = ""
+    error: str = ""
+
+    def __str__(self) -> str:
+        if self.error:
+            return f"the prover failed: {self.error}"
+        return f"some inputs, legal or not, change {self.pin}" if self.pin else "the prover has no verdict"
 
 
 class Prover:
@@ -48,6 +54,12 @@ class Prover:
         return Original(netlist_of(self._verilog, self._ip), channels(self._ip, self._config).values())
 
     def prove(self, number: int) -> Finding:
+        try:
+            return self._prove(number)
+        except (OutOfTime, ToolError) as error:
+            return Finding(error=str(error) or "Yosys ran out of time")
+
+    def _prove(self, number: int) -> Finding:
         miter = self._original.exact(number, ())
         if not miter.points:
             return Finding("structure")

@@ -57,5 +57,4 @@ def judge(
             return {"status": UNDECIDED, "detail": str(error)[:_QUOTED]}
         if seed == seeds[0] and not differs and (finding := prove(number)).proof:
             return {"status": EQUIVALENT, "by": finding.proof}
-    why = f"some inputs, legal or not, change {finding.pin}" if finding.pin else "the prover has no verdict"
-    return {"status": SURVIVED, "detail": differs or f"its outputs never differ in the bench; {why}"}
+    return {"status": SURVIVED, "detail": differs or f"its outputs never differ in the bench; {finding}"}
