@@ -116,7 +116,7 @@ class L1Model:
         self.listeners: list[Callable[[Access], None]] = []
         """Each hears every request as it is taken."""
         names = (name for name, channel in wires.channels.items() if "size" in dict(channel.fields))
-        self.ports = [_Port(self, name.removesuffix("_req")) for name in names]
+        self.ports = [_Port(self, name.removesuffix("_req")) for name in names if name.endswith("_req")]
         wires.hooks.append(self._tick)
 
     @property
