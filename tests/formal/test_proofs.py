@@ -37,7 +37,7 @@ FAULTS = {
         "after_last.eq(0)",
         "bounded_wait",
     ),
-    "quantiser-e4m3": (QUANTISER, "largest=0x7E", "largest=0x7F", "at_most_the_largest"),
+    "quantiser-e4m3": (QUANTISER, "largest=0x7E", "largest=0x7F", "at_most_the_largest|no_nearer_code_above"),
     "quantiser-e5m2": (QUANTISER, " | normal[:-_KEPT_BITS].any()", "", "no_nearer_code_above"),
     "quantiser-e2m1": (QUANTISER, "rounds_up(aligned, 2)", "aligned[1]", "no_nearer_code_below"),
     "streams-tensor": (

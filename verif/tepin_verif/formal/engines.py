@@ -34,6 +34,8 @@ def refute(case: Case, model: Model, session: Session) -> Counterexample | None:
     if found := _search(model, session, read, 1):
         return found
     output = session.abc(*read, *(_INDUCTION if case.inductive else _LOOK_AHEAD))
+    if "Property UNDECIDED" in output:  # `pdr` says so if nothing is left for it to prove.
+        output = session.abc(*read, *_INDUCTION)
     if _PROVED.search(output):
         return None
     failure = _ASSERTED.search(output)
