@@ -112,7 +112,9 @@ class Corners(VectorTest):
         for op in (VectorOp.VEXP2, VectorOp.VRCP, VectorOp.VRSQRT):
             yield self.given(op, a=corners.near_ties(random, op, 12))
         for op, d in product(QUANTISERS, (*fp8_formats(self.config), Format.E2M1)):
-            yield self.given(op, d, a=corners.quantiser_blocks(random, 160).reshape(-1, 4 * MX_BLOCK))
+            # The codes of E5M2 span twice as many exponents.
+            count = 640 if d == Format.E5M2 else 160
+            yield self.given(op, d, a=corners.quantiser_blocks(random, count).reshape(-1, 4 * MX_BLOCK))
 
 
 @pyuvm.test()
