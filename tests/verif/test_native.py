@@ -8,7 +8,6 @@ from tepin_spec.errors import ChipError, InputError
 from tepin_spec.machine import Activity, Cause, Trap
 from tepin_verif.backends import open_backend
 from tepin_verif.native import RtlMachine
-from tepin_verif.native.process import Harness, Outcome
 
 TINY = PRESETS["tiny"]
 
@@ -64,20 +63,32 @@ def test_the_limit_reports_each_slice_and_what_it_waits_for():
     assert "slice 1: pc 0x00000008 waits for a collective (assembly:3)" in str(error.value)
 
 
-def test_the_watchdog_ends_a_run_in_which_nothing_moves(monkeypatch):
-    """No program can hang the chip, so this one's `done` is hidden from the host."""
-    advance = Harness.advance
-
-    def never_done(harness, cycles):
-        harness.cycle += cycles
-        elapsed, lines = harness.cycle, advance(harness, cycles)[1]
-        harness.cycle = elapsed
-        return Outcome.RUNNING, lines
-
-    monkeypatch.setattr(Harness, "advance", never_done)
-    monkeypatch.setattr("tepin_verif.native.machine.PATIENCE", 100)
-    with chip("halt") as machine, pytest.raises(ChipError, match=r"hung(.|\n)*slice 1: pc 0x00000000"):
+def test_the_watchdog_ends_a_deadlock():
+    """GEN-8. The `wait` reads its flag all the while."""
+    source = "csrr t0, mhartid\nbeqz t0, 1f\nbarrier chip\n1: li t0, 0x400\nwait t0, t0\nhalt"
+    with chip(source) as machine, pytest.raises(ChipError, match=r"hung.*deadlock \(GEN-8\)") as error:
         machine.run(0)
+    assert "slice 0: pc 0x00000010 waits for a flag (assembly:5)" in str(error.value)
+    assert "slice 1: pc 0x00000008 waits for a collective (assembly:3)" in str(error.value)
+
+
+@pytest.mark.parametrize(
+    "work",
+    [
+        "li t0, 4000; 1: addi t0, t0, -1; bnez t0, 1b",
+        "li t0, 0x2000; tset a, t0, zero, f32; tset d, t0, s1, f32; li t0, 12000; put t0, s1",
+    ],
+    ids=["scalar", "a put within the L1"],
+)
+def test_waiting_for_a_slice_that_works_is_no_hang(work, monkeypatch):
+    monkeypatch.setattr("tepin_verif.native.machine.PATIENCE", 2000)
+    source = f"""
+        li s0, 0x400; li s1, 1; csrr t0, mhartid; beqz t0, 2f; wait s0, s1; halt
+        2: tsetk s1; {work}; tset c, s0, s1, f32; put.flag zero, zero; halt
+    """
+    with chip(source) as machine:
+        result = machine.run(0)
+    assert result.traps == () and result.activity[1][Activity.COLLECTIVE] > 10_000
 
 
 @pytest.mark.regress

@@ -60,7 +60,7 @@ def test_run_writes_a_track_for_each_unit(cli, small_llama, tmp_path):
     steps = json.loads(result.stdout)["steps"]
     events = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
     names = {event["tid"]: event["args"]["name"] for event in events if event["name"] == "thread_name"}
-    assert sorted(names.values()) == sorted(["core", "tensor0", "vector", "endpoint"] * 2)
+    assert sorted(names.values()) == sorted(["core", "tensor0", "vector", "endpoint", "remote"] * 2)
     tracks = defaultdict(list)
     for event in events:
         if event["ph"] == "X" and event["cat"] != "step":

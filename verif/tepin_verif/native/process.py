@@ -1,5 +1,6 @@
 """Builds the C++ harness and talks to one running copy of it."""
 
+import io
 import os
 import struct
 import subprocess
@@ -20,8 +21,10 @@ from tepin_spec.errors import ChipError, InputError, ToolError
 from ..build import Edit, build_native
 from ..own_ip import Replacement
 from ..progress import Progress
+from .ethernet import DEFAULT_ETHERNET, Ethernet, FrameFault
 from .taps import Tap, taps_of, visible_pins
 
+_SOURCES = ("harness.cpp", "system.h", "hbm.h", "ethernet.h", "taps.h")
 _REQUEST = struct.Struct("<4Q")
 _REPLY = struct.Struct("<2Q")
 _QUOTED_BYTES = 2000
@@ -30,7 +33,7 @@ _SIZE = struct.Struct("<Q")
 EVERY_CYCLE = range(1 << 62)
 
 Records = list[dict[str, np.ndarray]]
-"""For each slice, the new records of each watched channel (see `Tap.record`)."""
+"""For each slice of the system, the new records of each watched channel (see `Tap.record`)."""
 
 
 class Outcome(IntEnum):
@@ -48,6 +51,8 @@ class _Command(IntEnum):
     RECORD_WAVES = 5
     ADD_TAP = 6
     DRAIN_TAPS = 7
+    PLANT_FAULT = 8
+    CAPTURE_FRAMES = 9
 
 
 def build_harness(
@@ -59,7 +64,7 @@ def build_harness(
     progress: Progress,
 ) -> Path:
     folder = resources.files(__package__)
-    sources = {name: (folder / name).read_text() for name in ("harness.cpp", "hbm.h", "taps.h")}
+    sources = {name: (folder / name).read_text() for name in _SOURCES}
     pins = Template((folder / "pins.h.j2").read_text())
     sources["pins.h"] = pins.render(slices=config.slices, ports=config.hbm_ports)
     sources["taps.vlt"] = visible_pins(config)
@@ -67,18 +72,27 @@ def build_harness(
 
 
 class Harness:
-    """A simulated chip, fresh from reset. `cycle` counts its clock since then."""
+    """A simulated system, fresh from reset. `cycle` counts its one clock since then."""
 
     def __init__(
-        self, executable: Path, config: ChipConfig, *, seed: int, plusargs: Sequence[str] = ()
+        self,
+        executable: Path,
+        config: ChipConfig,
+        *,
+        seed: int,
+        chips: int = 1,
+        ethernet: Ethernet = DEFAULT_ETHERNET,
+        plusargs: Sequence[str] = (),
     ) -> None:
         if wrong := [text for text in plusargs if not text.startswith("+")]:
             raise InputError(f"a plusarg must start with +, not {wrong[0]!r}")
         self.cycle = 0
-        self._config = config
+        self._config, self._slices = config, range(chips * config.slices)
         self._taps: list[tuple[int, str, Tap]] = []
         self._log = tempfile.TemporaryFile()  # noqa: SIM115  (it lives as long as the process)
-        settings = (config.hbm_bytes, config.hbm_bytes_per_cycle, config.hbm_latency, 1 + seed % 2**30)
+        hbm = (config.hbm_bytes, config.hbm_bytes_per_cycle, config.hbm_latency)
+        link = (ethernet.min_delay, ethernet.max_delay, ethernet.stall_percent)
+        settings = (*hbm, 1 + seed % 2**30, chips, *link)
         # In a process group of its own, Ctrl-C leaves it to finish its waveform when its input closes.
         self._process = subprocess.Popen(
             [executable, *map(str, settings), *plusargs],
@@ -97,16 +111,26 @@ class Harness:
         self._call(_Command.READ_MEMORY, slice_index, address, size)
         return self._receive(size)
 
-    def write_register(self, address: int, value: int) -> None:
-        self._register(_Command.WRITE_REGISTER, address, value)
+    def write_register(self, address: int, value: int, *, chip: int = 0) -> None:
+        self._register(_Command.WRITE_REGISTER, chip, address, value)
 
-    def read_register(self, address: int) -> int:
-        return self._register(_Command.READ_REGISTER, address)
+    def read_register(self, address: int, *, chip: int = 0) -> int:
+        return self._register(_Command.READ_REGISTER, chip, address)
 
     def advance(self, cycles: int) -> tuple[Outcome, int]:
-        """Runs until done, a trap or for `cycles`. Also gives the lines that HBM has moved since reset."""
-        lines, outcome = divmod(self._call(_Command.ADVANCE, cycles), 4)
-        return Outcome(outcome), lines
+        """Runs until all are done, one traps or for `cycles`. Also counts lines and frames since reset."""
+        transfers, outcome = divmod(self._call(_Command.ADVANCE, cycles), 4)
+        return Outcome(outcome), transfers
+
+    def plant(self, fault: FrameFault) -> None:
+        self._call(_Command.PLANT_FAULT, fault.frame, fault.harm, fault.place)
+
+    def capture_frames(self) -> list[bytes]:
+        """The frames sent since the last call, in the order of `FrameFault`. The first call starts this."""
+        data, frames = io.BytesIO(self._receive(self._call(_Command.CAPTURE_FRAMES, 0))), []
+        while size := data.read(1):
+            frames.append(data.read(size[0]))
+        return frames
 
     def record_waves(self, path: Path | None, cycles: range = EVERY_CYCLE) -> None:
         """Writes an FST of those of `cycles` that pass from now until the next call."""
@@ -119,13 +143,13 @@ class Harness:
         for name in names:
             tap = taps[name]
             pins = " ".join(tap.pins).encode()
-            for index in range(self._config.slices):
+            for index in self._slices:
                 self._call(_Command.ADD_TAP, index, len(tap.gates), len(pins), data=pins)
                 self._taps.append((index, name, tap))
 
     def drain(self) -> Records:
         data, start = self._receive(self._call(_Command.DRAIN_TAPS, 0)), 0
-        records: Records = [{} for _ in range(self._config.slices)]
+        records: Records = [{} for _ in self._slices]
         for index, name, tap in self._taps:
             (size,) = _SIZE.unpack_from(data, start)
             start += _SIZE.size
@@ -144,8 +168,8 @@ class Harness:
             self._process.wait()
         self._log.close()
 
-    def _register(self, command: _Command, address: int, value: int = 0) -> int:
-        response, data = divmod(self._call(command, address, value), 1 << 32)
+    def _register(self, command: _Command, chip: int, address: int, value: int = 0) -> int:
+        response, data = divmod(self._call(command, chip, address, value), 1 << 32)
         if response:
             raise ChipError(f"the host port answered {address:#x} with AXI response {response} (HOST-1)")
         return data

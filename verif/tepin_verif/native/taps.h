@@ -16,9 +16,9 @@ public:
     explicit Taps(VerilatedContext& context) : context_(context) {}
 
     // `pins` are names with spaces between. The rest are recorded in each cycle where the first `gates` are
-    // all high or, with no gate, whenever they change.
-    void add(uint64_t slice, uint64_t gates, const std::string& pins) {
-        const std::string parent = sliceScope(slice);
+    // all high or, with no gate, whenever they change. `chip` is how the names of that chip's scopes begin.
+    void add(const std::string& chip, uint64_t slice, uint64_t gates, const std::string& pins) {
+        const std::string parent = sliceScope(chip, slice);
         Tap tap;
         std::istringstream names(pins);
         for (std::string name; names >> name;)
@@ -74,8 +74,9 @@ private:
     static std::string parentOf(const std::string& scope) { return scope.substr(0, scope.rfind('.')); }
 
     // Instance names are no part of the spec, so a slice is known by the pins of the core inside it.
-    std::string sliceScope(uint64_t slice) const {
+    std::string sliceScope(const std::string& chip, uint64_t slice) const {
         for (const auto& [name, scope] : *context_.scopeNameMap()) {
+            if (std::string(name).rfind(chip, 0) != 0) continue;
             const VerilatedVar* index = scope->varFind("slice_index");
             if (index && scope->varFind("vector_cmd_ready") && *static_cast<CData*>(index->datap()) == slice)
                 return parentOf(name);

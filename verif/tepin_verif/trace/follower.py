@@ -14,7 +14,7 @@ from .instructions import Instruction
 
 def stations(config: ChipConfig) -> list[str]:
     """A slice's units, by the prefix of their pins."""
-    return [*(f"tensor{unit}" for unit in range(config.built_tensor_units)), "vector", "endpoint"]
+    return [*(f"tensor{unit}" for unit in range(config.built_tensor_units)), "vector", "endpoint", "remote"]
 
 
 def followed_channels(config: ChipConfig) -> list[str]:

@@ -7,14 +7,19 @@ from functools import cache
 from typing import NamedTuple
 
 from tepin_fsim import Operand, Region, Simulator, TileEvent
-from tepin_spec.isa import MX_BLOCK, SCOPE_SHIFT, Collective, Format, Scope, Unit, encode
+from tepin_spec.isa import MX_BLOCK, SCOPE_SHIFT, Collective, Format, Scope, Slot, Unit, encode
 from tepin_spec.machine import RunResult
 from tepin_spec.program import Program
 
 from .regions import addresses_of, read_at, size_of
 
 MX_FORMATS = (Format.E4M3, Format.E5M2, Format.E2M1)
-UNIT_NAMES = {Unit.TENSOR: "tensor", Unit.VECTOR: "vector", Unit.COLLECTIVE: "endpoint"}
+UNIT_NAMES = {
+    Unit.TENSOR: "tensor",
+    Unit.VECTOR: "vector",
+    Unit.COLLECTIVE: "endpoint",
+    Unit.REMOTE: "remote",
+}
 HALT_WORD = encode("ecall")
 _HALT_OP = Scope.CHIP << SCOPE_SHIFT | Collective.HALT  # NET-5
 _COLLECTIVES_WITH_K = (Collective.ALLGATHER, Collective.BROADCAST)
@@ -183,6 +188,8 @@ def _shared(fields: tuple[str, ...]) -> tuple[str, ...]:
 
 def _command(event: TileEvent) -> dict[str, int]:
     unit, op = unit_of(event.word), op_of(event.word)
+    if unit == Unit.REMOTE:
+        return _remote_command(event)
     collective = op % (1 << SCOPE_SHIFT) if unit == Unit.COLLECTIVE else None
     if collective == Collective.BARRIER:
         return {"op": op}
@@ -197,6 +204,18 @@ def _command(event: TileEvent) -> dict[str, int]:
             operand, has_format, unit == Unit.VECTOR and slot.name != "D"
         ).items():
             command[f"{slot.name.lower()}_{name}"] = value
+    return command
+
+
+def _remote_command(event: TileEvent) -> dict[str, int]:
+    """Only addresses and strides count (GEN-1), and the unit gets an empty copy too (PORT-7)."""
+    command = {"op": op_of(event.word), "m": event.m, "n": event.n, "k": event.k}
+    for slot, operand in event.slots.items():
+        name, is_flag = slot.name.lower(), slot == Slot.C
+        if is_flag or (event.m and event.n):
+            command[f"{name}_address"] = operand.address
+            if is_flag or event.m > 1:
+                command[f"{name}_stride"] = operand.stride
     return command
 
 

@@ -27,7 +27,7 @@ class TracedMachine:
     def __init__(
         self, rtl: RtlMachine, fsim: Simulator, program: Program, writer: PerfettoWriter | None = None
     ) -> None:
-        self.config = rtl.config
+        self.config, self.chips = rtl.config, rtl.chips
         self.profiles: list[StepProfile] = []
         self._rtl, self._fsim, self._program, self._writer = rtl, fsim, program, writer
         hbm = (f"hbm{port}_{channel}" for port in range(self.config.hbm_ports) for channel in ("ar", "aw"))
@@ -43,7 +43,7 @@ class TracedMachine:
     def run(self, entry: int, argument: int = 0) -> RunResult:
         expected, instructions = record_run(self._fsim, self._program, entry, argument)
         followers = [Follower(each, self.config) for each in instructions]
-        profilers = [SliceProfiler(self._program, index) for index in range(self.config.slices)]
+        profilers = [SliceProfiler(self._program, index) for index in range(len(instructions))]
 
         def poll() -> None:
             for index, records in enumerate(self._rtl.harness.drain()):

@@ -20,10 +20,10 @@ class PerfettoWriter:
         self._file, self._program = file, program
         self._tracks = ["core", *stations(config)]
         self._separator = b'{"traceEvents":[\n'
-        for index in range(config.slices):
-            self._emit(
-                ph="M", name="process_name", **self._place(index, "core"), args={"name": f"slice {index}"}
-            )
+        for index in range(len(program.slices)):
+            chip, own = divmod(index, config.slices)
+            name = f"chip {chip} slice {own}" if program.chips > 1 else f"slice {own}"
+            self._emit(ph="M", name="process_name", **self._place(index, "core"), args={"name": name})
             for track in self._tracks:
                 self._emit(ph="M", name="thread_name", **self._place(index, track), args={"name": track})
 
