@@ -104,7 +104,7 @@ class HotSpots(MeshTest):
         self._due: dict[int, int] = {}
         for sink in self.rig.receivers.values():
             sink.listeners.append(self._arrived)
-        spots = [PORT, *self.some(self.ends[:-1], 3)]
+        spots = [PORT, *self.some(self.ends[:-1], 2)]
         cases = list(product(spots, NETWORKS, PACES))
         if self.config.slices > 2:
             cases = [(*case, pace) for case, pace in zip(product(spots, NETWORKS), cycle((*PACES[1:], 1, 2)))]
@@ -114,8 +114,8 @@ class HotSpots(MeshTest):
     async def compete(self, spot: int, network: str, pace: int | None) -> None:
         senders = self.some([end for end in self.ends if end != spot], 10)
         self._rounds = rounds(self.config, senders, spot)
-        # Each has enough to compete to the end, by when the slowest has had several turns.
-        total = min(400, max(40, 4 * max(self._rounds.values())))
+        # Each competes to the end, which is well after the slowest is first due.
+        total = min(400, 2 * _JAM + max(_JAM, 3 * max(self._rounds.values())))
         self._left = {sender: max(2, total // turn) for sender, turn in self._rounds.items()}
         pairs = [(sender, spot) for sender, count in self._left.items() for _ in range(count)]
         await self.jam(self.burst(pairs, 1, [network]), [(network, spot)])

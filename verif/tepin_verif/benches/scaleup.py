@@ -149,9 +149,10 @@ class Sequences(ScaleUpTest):
     calm = True
 
     async def main(self) -> None:
-        await self.join(MAX_CHIPS)
-        peers = [chip for chip in range(MAX_CHIPS) if chip != self.rig.system.chip]
-        await self.exchange([*self.random.sample(peers, len(peers)), *self.random.sample(peers, 100)])
+        for chip in self.random.sample(range(MAX_CHIPS), 2):
+            await self.start(System(chip, MAX_CHIPS - 1))
+            peers = [peer for peer in range(MAX_CHIPS) if peer != chip]
+            await self.exchange(self.random.sample(peers * 3, 3 * len(peers)))
         frames, peer = self.context.options.get("frames", 1030), self.random.choice(peers)
         for start in range(0, frames, 1030):
             await self.exchange([peer] * min(1030, frames - start))

@@ -88,11 +88,7 @@ class RemoteRig:
     def __init__(self, context: base.Context) -> None:
         self._wires = wires = context.wires
         self.memory = SparseMemory(noise=context.random.getrandbits(32))
-        # The model would take a stream of packets, which have a `size` too, for a port of its own.
-        channels = wires.channels
-        wires.channels = {name: each for name, each in channels.items() if name.endswith(("_req", "_resp"))}
         self.l1 = L1Model(wires, context.config, self.memory)
-        wires.channels = channels
         self.reference = Failing(SparseMemory(noise=self.memory.noise), self.l1.bad_lines)
         self.peers = Failing(SparseMemory(noise=context.random.getrandbits(32)), set())
         """One memory stands for every other slice's."""
