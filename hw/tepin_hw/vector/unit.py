@@ -62,7 +62,9 @@ class VectorUnit(IP):
             into.eq(element) for into, element in zip(writer.elements, encoder.elements, strict=True)
         ]
 
-        m.d.comb += self.unit.starved.eq(issuer.starved)
+        writes = (self.port(f"write{port}_req") for port in range(self.config.vector_write_ports))
+        refused = Cat(request.valid & ~request.ready for request in writes).any()
+        m.d.comb += self.unit.starved.eq(issuer.starved | refused)  # PORT-7
         drive_gate(m, self)
         for block in (reader, writer):
             for name in self.channels:
