@@ -1,4 +1,4 @@
-"""The core's bench (ISA-1 to ISA-7, TRAP-1 to TRAP-3, TILE-1 to TILE-8, GEN-1 to GEN-5, PORT-7 to PORT-11)."""
+"""The core's bench (the ISA, TRAP and TILE rules, GEN-1 to GEN-5, PORT-7 to PORT-11)."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -10,6 +10,7 @@ from .kit.control import ProgramDriver, ProgramTest
 from .kit.issue import CoreScoreboard
 from .kit.surroundings import CoreMonitor, CoreRig
 from .stimulus.assembly import Program
+from .stimulus.ordering import ordering_program
 from .stimulus.overlaps import overlap_program
 from .stimulus.programs import fresh_state_program, mail_program, moving_headers, relay_program
 from .stimulus.scalar import corner_program, far_program
@@ -131,6 +132,14 @@ class ReportedTraps(CoreTest):
             traps = TrapPrograms(self.random, self.config, self.place())
             yield from (*traps.bus_errors(), *traps.mismatches(), traps.harmless_errors())
         yield from (faulty_program(self.random, self.config, self.place(), self.seat()) for _ in range(20))
+
+
+@pyuvm.test()
+class Ordering(CoreTest):
+    """Each kind of instruction before and after a copy, a release and an acquire (GEN-2, GEN-5)."""
+
+    def stimulus(self) -> Iterator[Program]:
+        yield ordering_program(self.random, self.config, self.place(), self.seat())
 
 
 @pyuvm.test()

@@ -1,4 +1,4 @@
-"""The slice's bench: whole programs between an HBM, a link and peers (MEM-2 to MEM-9, GEN-1 to GEN-5, PORT-8, PORT-11)."""
+"""The slice's bench: whole programs between an HBM, a link and peers (the MEM and GEN rules, PORT-8)."""
 
 from collections.abc import Iterator
 from functools import partial

@@ -32,6 +32,7 @@ _TRAPS = {
     Cause.COLLECTIVE_MISMATCH: ("collective", "ecall"),
 }
 _PAST_THE_HBM = [f"BAD_ADDRESS/{kind}" for kind in ("fetch", "load", "store", "wait")]
+_USE_K = ("tensor", "collective")
 _LENGTHS = ("1", "under 256", "under 32768", "top bit")
 
 
@@ -83,7 +84,7 @@ def _tile_model(config: ChipConfig) -> Model:
         Point("unit", UNITS),
         Point("dimension", "mnk"),
         Point("length", _LENGTHS),
-        Cross("size", ("unit", "dimension", "length"), lambda unit, size, _: (unit, size) != ("vector", "k")),
+        Cross("size", ("unit", "dimension", "length"), lambda unit, size, _: size != "k" or unit in _USE_K),
         Point("empty", UNITS),
         Point("tensor_unit", range(config.built_tensor_units)),
         Point("window", ("one", "full", *(["half"] if window > 3 else []))),
@@ -205,7 +206,7 @@ class Collector(ControlCollector):
             return
         used = checks.used_fields(self.config, step.event.command)
         for dimension in "mnk":
-            if size := used.get(dimension):
+            if (size := used.get(dimension)) and (dimension != "k" or unit in _USE_K):
                 self._once(
                     unit=unit,
                     dimension=dimension,

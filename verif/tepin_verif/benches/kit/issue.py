@@ -91,7 +91,7 @@ class CoreScoreboard(StatusScoreboard):
         for older in self.rig.open[: self.rig.open.index(step)]:
             if order.releases(step.event) or order.acquires(older.event):
                 self.refuse(
-                    f"{what} at pc {step.event.pc:#x} started before pc {older.event.pc:#x} had finished (GEN-5)"
+                    f"{what} at pc {step.event.pc:#x} did not wait for pc {older.event.pc:#x} (GEN-5)"
                 )
             # One port keeps its stores in order.
             same_port = isinstance(older.event, Store) and isinstance(step.event, Store)

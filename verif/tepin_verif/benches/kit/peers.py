@@ -25,7 +25,7 @@ _ODDS_OF_SENDING = 0.05
 
 @dataclass(frozen=True)
 class Dialogue:
-    """A request and its response. If it is not `exact`, the request's data is unknown, as after a bus error."""
+    """A request and its response. If it is not `exact`, a bus error has left the data unknown."""
 
     request: Packet
     response: Packet
@@ -53,7 +53,7 @@ def visits_for(
     wait: Wait,
     at: int,
 ) -> list[Visit]:
-    """Peers write, read back and at last satisfy the `wait` at the place `at`. `memory` takes their writes."""
+    """Peers write, read back and at last satisfy the `wait` at the place `at`, all in `memory`."""
     width, own = config.link_bytes_per_cycle, program.image[0][0]
     anywhere = [random.randint(0, config.hbm_bytes - width) for _ in range(4)]
     clear = [address for address in anywhere if not -width < address - own < CODE_BYTES + DATA_BYTES]

@@ -54,7 +54,7 @@ class TracedCore(Core):
 
 @dataclass(eq=False)
 class Step:
-    """A load, a store, a wait, a command for a unit or the halt, with the bytes it touches and the cause it meets.
+    """A scalar access, a command for a unit or the halt, with the bytes it touches and the cause it meets.
 
     `index` is its place in the trace. `finished` is the cycle in which the bench saw it end.
     """
@@ -164,7 +164,7 @@ def _note_edges(config: ChipConfig, step: Step, command: Command) -> None:
 def _copy(
     random: Random, config: ChipConfig, recorder: _Recorder, seat: Seat, command: Command, *, fails: bool
 ) -> list[Dialogue]:
-    """Runs a remote instruction against a peer whose memory holds noise. If it `fails`, so does a response."""
+    """Runs a copy against a peer whose memory holds noise. If it `fails`, so does a response."""
     requests, _ = remote.requests(config, recorder, command, seat.slice, seat.system.chip)
     peer = SparseMemory(noise=random.getrandbits(32))
     responses = [remote.serve(peer, request) for request in requests]

@@ -65,7 +65,7 @@ def runs(placer: Placer, m: int, n: int, *, source: bool, kind: Format | None = 
 def copy_op(
     placer: Placer, config: ChipConfig, op: RemoteOp, peer: Place, m: int, n: int, kind: Format | None = None
 ) -> CopyOp:
-    """The placer gives the local bytes. The peer's lie anywhere or, though they carry no hazard, among those."""
+    """The placer gives the local bytes. The peer's lie anywhere, or among those, with no hazard."""
     random, gets = placer.random, op == RemoteOp.GET
     local = runs(placer, m, n, source=not gets, kind=kind)
     afar = Scatter(random, config) if m * n < _FEW_BYTES and random.random() < 0.7 else placer
@@ -91,7 +91,7 @@ def wait(code: Assembly, address: int, least: int) -> int:
 
 
 def wait_for_mail(random: Random, code: Assembly, number: int) -> int:
-    """Waits at a mailbox of its own until the bench has filled it, and then copies what came. Gives the PC."""
+    """Waits at a mailbox of its own until the bench fills it, and copies what came. Gives the PC."""
     mailbox = code.data + _MAILBOXES + 2 * MAILBOX_BYTES * number
     least = max(1, random.choice((1, 1 << random.randrange(32), *(random.getrandbits(32) for _ in range(3)))))
     before = random.choice((0, below(random, least))).to_bytes(FLAG_BYTES, "little")

@@ -112,7 +112,7 @@ class Exchanges:
         return self
 
     def crowd(self, light: int, hot: int, size: int) -> list[Program]:
-        """All the others flood `hot`, while `light` makes a few short copies. Each waits for its last copy."""
+        """The others flood `hot` while `light` makes short copies. Each then waits for its last copy."""
         pattern = self._pattern()
         for index, code in enumerate(self.codes):
             if index == light:

@@ -1,4 +1,4 @@
-"""Programs whose remote instruction, `wait` or scope traps, and waits that never end (GEN-2, GEN-3, NET-1)."""
+"""Programs whose copy, `wait` or scope traps, and waits that never end (GEN-2, GEN-3, NET-1)."""
 
 from collections.abc import Iterator
 from dataclasses import replace

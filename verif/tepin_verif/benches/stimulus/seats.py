@@ -1,6 +1,6 @@
 """Where a program runs: which slice of which chip, and so which peers it has (GEN-1, HOST-8)."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from random import Random
 
 from tepin_spec.config import ChipConfig
@@ -14,7 +14,7 @@ class Seat:
     """If it is `aloof`, its programs deal only with other chips."""
 
     slice: int = 0
-    system: System = System()
+    system: System = field(default_factory=System)
     aloof: bool = False
 
     @classmethod
