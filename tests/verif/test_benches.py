@@ -1,5 +1,6 @@
 import re
 import shlex
+import textwrap
 from dataclasses import replace
 from xml.etree import ElementTree
 
@@ -217,6 +218,56 @@ def test_a_test_that_compares_nothing_fails(tmp_path, monkeypatch):
     result = run_bench("network", TINY, seed=1, module="idle_bench", out_dir=tmp_path)
     assert [test.message for test in result.failures] == ["the scoreboard compared nothing"]
     assert ElementTree.parse(result.junit).find("testsuite").get("failures") == "1"
+
+
+# Each gives the bench a picture that the sound IP contradicts, as a faulty IP would contradict the true one.
+_STRICTER_FENCES = """
+from tepin_refmodel import order
+from tepin_verif.benches.core import Ordering as Sound
+order.{} = lambda event: True
+"""
+_LATE_FLAGS = """
+from tepin_verif.benches.core import Waits as Sound
+from tepin_verif.benches.kit import prediction
+visits_for = prediction.visits_for
+prediction.visits_for = lambda *args: [*(visits := visits_for(*args)), replace(visits[1], due=1 << 30)]
+"""
+_TORN_FLAGS = """
+from tepin_verif.benches.l1_flags import FlagScoreboard, Flags as Sound, Response
+def tear(self, seen, write=FlagScoreboard.write):
+    if isinstance(seen, Response) and (read := seen.request).port == "load" and read.racing:
+        seen.fields["data"] = int.from_bytes(read.before[:2] + read.racing[0].data[2:], "little")
+    write(self, seen)
+FlagScoreboard.write = tear
+"""
+_NO_FLOOD = """
+from tepin_verif.benches.top_exchanges import Exchanges, Fairness as Sound
+crowd = Exchanges.crowd
+Exchanges.crowd = lambda self, light, hot, size: crowd(self, light, hot, 4)
+"""
+
+
+@pytest.mark.parametrize(
+    ("bench", "plant", "message"),
+    [
+        ("core", _STRICTER_FENCES.format("releases"), "did not wait for pc"),
+        ("core", _STRICTER_FENCES.format("acquires"), "did not wait for pc"),
+        ("core", _LATE_FLAGS, "a wait has ended while its word is too low"),
+        ("l1", _TORN_FLAGS, "saw part of a write"),
+        ("top", _NO_FLOOD, "whether the light slice"),
+    ],
+    ids=["release", "acquire", "wait", "torn flag", "starvation"],
+)
+def test_the_checks_of_order_between_slices_can_fail(bench, plant, message, tmp_path, monkeypatch):
+    # The module is also imported here, where it must change nothing.
+    (tmp_path / f"{tmp_path.name}.py").write_text(
+        "import cocotb, pyuvm\nfrom dataclasses import replace\nSound = pyuvm.uvm_test\n"
+        f"if cocotb.is_simulation:{textwrap.indent(plant, '    ')}"
+        "@pyuvm.test()\nclass Planted(Sound): pass\n"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    result = run_bench(bench, TINY, seed=1, module=tmp_path.name, out_dir=tmp_path)
+    assert message in result.failures[0].message
 
 
 @pytest.mark.parametrize(
