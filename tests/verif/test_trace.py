@@ -70,7 +70,12 @@ def test_run_writes_a_track_for_each_unit(cli, small_llama, tmp_path):
         if names[track] == "tensor0":
             assert "model.layers.1.mlp.down_proj" in {event["name"] for event in own}
         if names[track] == "core":
-            assert 0 <= sum(step["cycles"] for step in steps) - sum(event["dur"] for event in own) < 10
+            runs = [event["dur"] for event in events if event.get("cat") == "step" and event["tid"] == track]
+            assert sum(event["dur"] for event in own) == sum(runs)
+    # Each slice writes back for itself after the halt (PORT-11), and the last to finish ends the run.
+    for number, step in enumerate(steps):
+        longest = max(event["dur"] for event in events if event["name"] == f"step {number}")
+        assert 0 <= step["cycles"] - longest < 5
 
 
 def test_run_prints_a_profile(cli, small_llama):
