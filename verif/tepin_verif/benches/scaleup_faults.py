@@ -56,9 +56,8 @@ class FaultTest(ScaleUpTest):
             *(self.incoming(peer=peer) for _ in range(random.choice((0, 1, 2, 3)))), *fault(peer)
         )
         later = Stray(self.incoming(peer=peer), ahead=random.choice((0, 1)), bad=random.random() < 0.5)
-        await self.start(
-            *random.sample([self.incoming(peer=peer), self.incoming(), later], 3), self.outgoing()
-        )
+        dropped: list[Packet | Stray] = [self.incoming(peer=peer), self.incoming(), later]
+        await self.start(*random.sample(dropped, len(dropped)), self.outgoing())
         await self.env.driver.wait(lambda: not rig.arriving)
         rig.to_mesh["request"].open = True
         await self.start(self.outgoing())

@@ -41,10 +41,14 @@ class System:
 
 
 def any_packet(random: Random, config: ChipConfig, network: str, source: Place, target: Place) -> Packet:
-    """Most carry data, and half of those a full load."""
+    """Most carry data, and many of those a full load."""
     width = config.link_bytes_per_cycle
     kind = random.choice((*KINDS[network], Kind.PUT if network == "request" else Kind.DATA))
-    size = FLAG_BYTES if kind == Kind.FLAG else random.choice((width, random.randint(1, width)))
+    size = (
+        FLAG_BYTES
+        if kind == Kind.FLAG
+        else random.choice((width, width, 1, random.randint(1, width), random.randint(1, width)))
+    )
     address = random.randint(0, config.hbm_bytes - size)
     if kind == Kind.FLAG:
         address -= address % FLAG_BYTES
