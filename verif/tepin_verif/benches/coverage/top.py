@@ -31,7 +31,7 @@ def model(config: ChipConfig) -> Model:
         Point("start", ("after reset", "BUSY", "DONE", "TRAP")),
         Point("fuse_write", ("BUSY", "every bit", "no bit", *(["some bits"] if several_units else []))),
         Point("run_with_fuses", ("none", "some") if several_units else ("none",)),
-        Point("state", (state.name for state in State if several_slices or state != State.STOPPED)),
+        Point("state", (state.name for state in State)),
         Point("executed", _KINDS),
         Point(
             "cause", (name for name in CAUSE.bins if several_slices or name != Cause.COLLECTIVE_MISMATCH.name)

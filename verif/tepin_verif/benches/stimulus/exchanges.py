@@ -119,7 +119,8 @@ class Exchanges:
                 code.words += countdown(_BASE, 60).words
             elif index != hot:
                 code.tile(self._stream(RemoteOp.PUT, hot, pattern, size))
-        self._gather(Scope.CHIP, pattern)
+        if self.config.issue_window > 1:  # or else it would wait for the flood
+            self._gather(Scope.CHIP, pattern)
         peer = hot if light != hot else (hot + 1) % self.config.slices
         self._put(light, peer, buffer := self._buffer())
         self._get(light, peer, buffer)
