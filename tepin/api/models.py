@@ -12,7 +12,7 @@ from tepin_spec.errors import InputError
 from tepin_spec.files import atomic_writer
 from tepin_spec.machine import Machine
 from tepin_spec.program_file import write_program
-from tepin_verif.backends import check_backend, open_backend, require_one_chip
+from tepin_verif.backends import check_backend, open_backend
 from tepin_verif.build import check_capacity, check_replacements
 from tepin_verif.dumps import write_dump
 from tepin_verif.host import Host, Step
@@ -152,7 +152,6 @@ def run(
     if backend == "rtl":
         check_capacity(workload.config, flat=bool(blocks or waves_file))
     if timed:
-        require_one_chip(workload.chips, "a trace or a profile", "Leave out --trace and --profile.")
         check_watchable(blocks, workload.config)
     ids = workload.admit(source, 0 if score else max_new_tokens)
 

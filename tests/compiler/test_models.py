@@ -8,7 +8,7 @@ import torch
 
 from tepin_compiler import PRECISIONS, compile_model
 from tepin_fsim import Simulator
-from tepin_spec.config import PRESETS
+from tepin_spec.config import MAX_CHIPS, PRESETS
 from tepin_spec.program import Row
 from tepin_verif.golden import compare, golden_logits, twin_logits
 
@@ -127,6 +127,14 @@ def test_a_model_on_several_chips(host, random_model, name, slices, chips, preci
     # The same shares on one chip, whose groups stand for the chips. NET-3's tree is theirs for these counts.
     one_chip = replace(CHIPS[slices], groups=chips, slices_per_group=slices)
     assert_same_bits(host(compile_model(folder, one_chip, precision, max_context=128)).score(tokens), logits)
+
+
+@pytest.mark.regress
+def test_a_model_on_the_most_chips(host, random_model):
+    folder = random_model(**MODELS["narrow"], num_hidden_layers=1)
+    program = compile_model(folder, CHIPS[1], "bf16", chips=MAX_CHIPS, max_context=64)
+    tokens = tokens_for(program, 40)
+    assert_as_close_as_the_twin(host(program).score(tokens, [39]), folder, tokens, "bf16")
 
 
 def test_steps_with_no_output_and_several_sequences_on_two_chips(host, random_model):

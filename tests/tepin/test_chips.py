@@ -37,6 +37,11 @@ def test_the_ring_passes_through_every_chip(cli, chips):
     assert result["shown"]["received"] == [[(index - 1) % (2 * chips)] for index in range(2 * chips)]
 
 
+def test_the_ring_on_the_rtl(cli):
+    result = json.loads(cli("exec", RING, *TWO, "--backend", "rtl", "--against", "fsim-rtl", "--json").stdout)
+    assert result["passed"] and result["cycles"] > 0
+
+
 def test_a_program_brings_its_chips_and_a_dump_shows_a_fault_on_the_second(cli, program, tmp_path):
     dump, compiled = tmp_path / "dump", read_program(program)
     assert cli("run", program, *INPUT, "--dump", dump).returncode == 0
@@ -71,6 +76,7 @@ def test_verify_on_two_chips(cli, small_llama, tmp_path):
     result = json.loads(cli("verify", small_llama, *TWO, *INPUT, *options).stdout)
     assert result["chips"] == 2
     assert [each["status"] for each in result["comparisons"]].count("passed") == 3
+    assert result["comparisons"][-1]["details"]["ceilings"]["hbm_bytes"] == 2 * 2 * 32
 
 
 def test_what_cannot_work_is_refused(cli, small_llama, program, tmp_path):
@@ -82,7 +88,6 @@ def test_what_cannot_work_is_refused(cli, small_llama, program, tmp_path):
         (("run", small_llama, *INPUT, "--chips", 0), "from 1 to 256"),
         (("compile", small_llama, *out, "--chips", 257), "from 1 to 256"),
         (("compile", small_llama, *out, *TWO, *INPUT, "--images", tmp_path / "images"), "works on one chip"),
-        (("run", program, *INPUT, "--backend", "rtl", "--profile"), "works on one chip"),
         (("diverge", small_llama, *out, *TWO, "--backend", "rtl"), "works on one chip"),
         (("diverge", program, *out, "--against", "fsim-torch"), "works on one chip"),
         (("verify", *out, *TWO, "--only", "ip,top"), "benches test one chip"),

@@ -217,6 +217,23 @@ def test_a_collective_at_fault_gets_a_reproducer_with_every_member(tmp_path):
     assert "allreduce.sum" in outcome.reproducer.read_text()
 
 
+def test_a_wrong_get_is_found_among_the_puts_that_its_unit_serves(tmp_path):
+    source = """
+        csrr t0, mhartid; xori t0, t0, 1; tsetk t0; li s0, 1; li s1, 8
+        la t0, x; tset a, t0, zero, f32; addi t1, t0, 64; tset d, t1, zero, f32
+        addi t2, t0, 128; tset c, t2, s0, f32; put.flag s0, s1; wait t2, s0
+        addi t1, t0, 192; tset d, t1, zero, f32
+    fetch: get s0, s1; barrier chip; halt
+        .data
+    x:  .float 1, 1234.5; .space 248
+    """
+    program = assemble(source, TINY)
+    assert compare_program(program).passed
+    outcome = compare_program(program, out=tmp_path, open_machine=swapping(MARK, OTHER, slices=[1]))
+    assert (outcome.first_divergence.slice, outcome.first_divergence.pc) == (0, program.symbols["fetch"])
+    assert outcome.reproducer is None and "another slice" in outcome.notes[0]
+
+
 def test_a_fault_that_needs_history_widens_the_reproducer(tmp_path):
     """This RTL loads a wrong value only into a program that holds the earlier instruction."""
 

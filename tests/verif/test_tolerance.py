@@ -56,21 +56,30 @@ def mxfp8_gate(smollm2):
 def test_smollm2_on_many_slices(smollm2, mxfp8_gate, preset, chips):
     tokens, reference, twin = mxfp8_gate
     program = compile_model(smollm2, PRESETS[preset], "mxfp8", chips=chips)
-    products = Counter()
+    with open_backend("fsim-rtl", program.config, program) as machine:
+        chip = golden.compare(reference, Host(machine, program).score(tokens).logits, tokens)
+    print(f"{chips} × {preset}: {chip}; the twin: {twin}")
+    assert chip.kl <= 1.25 * twin.kl
+
+
+@pytest.mark.regress
+@pytest.mark.parametrize(("preset", "chips"), [("small", 8), ("jalapeno", 1)])
+def test_every_slice_shares_smollm2s_multiply_adds(smollm2, preset, chips):
+    program = compile_model(smollm2, PRESETS[preset], "mxfp8", chips=chips, weights=False)
+    slices, products = len(program.slices), Counter()
 
     def count(event):
         if event.name.startswith("mm"):
             products[event.slice] += event.m * event.n * event.k
 
     with open_backend("fsim-rtl", program.config, program) as machine:
-        host = Host(machine, program)
-        chip = golden.compare(reference, host.score(tokens).logits, tokens)
         machine.observe(count)
-        program.model.write_request(machine, [Row(0, len(tokens), tokens[0], True)])
+        program.model.write_request(machine, [Row(0, 1024, 0, True)])
         assert machine.run(program.entry).traps == ()
-    shares = [
-        products[index] * len(program.slices) / products.total() for index in range(len(program.slices))
-    ]
-    print(f"{chips} × {preset}: {chip}; the twin: {twin}; shares {min(shares):.2f} to {max(shares):.2f}")
-    assert chip.kl <= 1.25 * twin.kl
-    assert min(shares) > 1 / 3 and max(shares) < 5 / 4  # of the mean slice's multiply-adds
+    counts, mean = [products[index] for index in range(slices)], products.total() / slices
+    print(
+        f"{chips} × {preset}: slices by their share of the mean", Counter(round(n / mean, 2) for n in counts)
+    )
+    # The FFN has 48 blocks, so some slices have none. Attention's projections and the head divide evenly.
+    assert min(counts) >= 576 * (30 * (2 * 576 + 2 * 192) + 49152) / slices
+    assert max(counts) < 1.25 * mean

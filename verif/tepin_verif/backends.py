@@ -7,7 +7,7 @@ from pathlib import Path
 
 from tepin_spec.config import ChipConfig
 from tepin_spec.errors import InputError
-from tepin_spec.machine import Machine, Trap
+from tepin_spec.machine import LinkFault, Machine, Trap
 from tepin_spec.program import Program
 
 from .own_ip import Replacement
@@ -84,4 +84,7 @@ def source_of(program: Program, slice_index: int, pc: int) -> str:
 
 
 def describe_traps(program: Program, traps: tuple[Trap, ...]) -> str:
-    return "; ".join(f"{trap}{source_of(program, trap.slice, trap.pc)}" for trap in traps)
+    return "; ".join(
+        str(trap) if isinstance(trap, LinkFault) else f"{trap}{source_of(program, trap.slice, trap.pc)}"
+        for trap in traps
+    )

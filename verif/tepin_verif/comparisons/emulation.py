@@ -26,11 +26,11 @@ def compare_emulation(
     progress: Progress,
     blocks: Sequence[Replacement] = (),
 ) -> Comparison:
-    """On one chip whose pins no user's block hides, it also gives each step's profile and the ceilings."""
+    """Its details hold each step's profile and the ceilings, unless a user's block hides the pins."""
     from ..trace import open_traced  # it loads fsim, which `import tepin` should not
 
     config = program.config
-    if program.chips > 1 or hiding_block(blocks, config):
+    if hiding_block(blocks, config):
         with (
             open_backend("fsim-rtl", config, program) as fsim,
             open_backend("rtl", config, program, replace=blocks, progress=progress) as unwatched,
@@ -42,10 +42,12 @@ def compare_emulation(
     ):
         result = compare_generation(rtl, fsim, program, prompt, count, progress)
     steps = [
-        {**step, "profile": summarise(profile, config.slices)}
+        {**step, "profile": summarise(profile, len(program.slices))}
         for step, profile in zip(result.details["steps"], rtl.profiles, strict=True)
     ]
-    return replace(result, details={**result.details, "steps": steps, "ceilings": ceilings(config)})
+    return replace(
+        result, details={**result.details, "steps": steps, "ceilings": ceilings(config, program.chips)}
+    )
 
 
 def compare_generation(

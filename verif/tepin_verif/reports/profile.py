@@ -17,17 +17,18 @@ _LEFT, _RIGHT, _TOP, _BOTTOM = 64, 660, 16, 356
 _LABEL_PITCH = 17
 
 
-def ceilings(config: ChipConfig) -> dict[str, Any]:
-    """The whole chip's limits for one cycle."""
-    lanes = config.slices * config.tensor_units * config.tensor_lanes
+def ceilings(config: ChipConfig, chips: int = 1) -> dict[str, Any]:
+    """The whole system's limits for one cycle."""
+    slices = chips * config.slices
+    lanes = slices * config.tensor_units * config.tensor_lanes
     return {
-        "hbm_bytes": config.slices * config.hbm_bytes_per_cycle,
+        "hbm_bytes": slices * config.hbm_bytes_per_cycle,
         "products": {mode: lanes * rate for mode, rate in _LANE_RATES.items()},
     }
 
 
 def summarise(step: "StepProfile", slices: int) -> dict[str, Any]:
-    """Each operation over the whole chip, and their total. Cycles are a slice's mean; the rest are sums."""
+    """Each operation over the whole system, and their total. Cycles are a slice's mean; the rest are sums."""
     by_name: dict[str, list[OperationProfile]] = defaultdict(list)
     for operation in step.operations:
         by_name[operation.name].append(operation)

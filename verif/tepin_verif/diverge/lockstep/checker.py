@@ -180,7 +180,12 @@ class Checker:
         if event.instruction is None or event.cause or not self._matters(event.instruction):
             return
         self.checked += 1
-        written = written_by([requests[~later]])
+        own = requests[~later]
+        if event.station == "remote":  # its port also carries the puts that it serves (GEN-11)
+            own = own[
+                (own["cycle"] >= event.instruction.start) & covered(event.instruction.writes, own["address"])
+            ]
+        written = written_by([own])
         if zlib.crc32(written.values.data) != event.instruction.checksum or not np.array_equal(
             written.addresses, addresses_of(event.instruction.writes)
         ):

@@ -12,10 +12,10 @@ import numpy as np
 
 from tepin_spec.errors import ChipError
 from tepin_spec.files import write_atomically
-from tepin_spec.isa import SCOPE_SHIFT, Scope
+from tepin_spec.isa import SCOPE_SHIFT, Scope, Unit
 
 from ...own_ip import replace_options
-from ...trace.instructions import HALT_WORD, Instruction, op_of
+from ...trace.instructions import HALT_WORD, Instruction, op_of, unit_of
 from .capture import Captured, capture
 from .explain import Explainer, result_place, wrong_addresses
 from .outcome import Outcome
@@ -31,6 +31,11 @@ class _WindowEnded(Exception):
     """The waveform has all its cycles."""
 
 
+def _is_remote(instruction: Instruction) -> bool:
+    """A reproducer gives every slice the same code, so it cannot name a peer."""
+    return unit_of(instruction.word) == Unit.REMOTE
+
+
 class Evidence:
     def __init__(self, pair: Pair, diverged: Diverged) -> None:
         self._pair, self._rig, self._diverged = pair, pair.rig, diverged
@@ -43,7 +48,9 @@ class Evidence:
         blamed, run = self._mismatch.instruction, self._pair.runs[-1]
         if blamed:
             with self._pair.fsim_before_last_run() as fsim:
-                self._captured = capture(fsim, run, self._context(blamed) if out else [blamed])
+                self._captured = capture(
+                    fsim, run, self._context(blamed) if out and not _is_remote(blamed) else [blamed]
+                )
         own = self._captured.get(blamed) if blamed else None
         if own and self._mismatch.written:
             self._wrong = wrong_addresses(self._mismatch.written, own)
@@ -78,7 +85,9 @@ class Evidence:
                 [each for each in own if each.order.chip_collectives == epoch][-1] for own in instructions
             ]
         recent = instructions[blamed.slice][max(order.ordinal - max(HISTORY), 0) : order.ordinal + 1]
-        return [each for each in recent if each.order[:3] == order[:3] and each.fields]
+        return [
+            each for each in recent if each.order[:3] == order[:3] and each.fields and not _is_remote(each)
+        ]
 
     def _attempts(self, blamed: Instruction, own: Captured) -> Iterator[Attempt]:
         context = [self._captured[each] for each in self._context(blamed) if each.word != HALT_WORD]
@@ -90,6 +99,8 @@ class Evidence:
     def _write_reproducer(self, out: Path, own: Captured | None) -> tuple[Path | None, str]:
         if not (own and self._mismatch.instruction):
             return None, "There is no reproducer, since no tile instruction is at fault."
+        if _is_remote(self._mismatch.instruction):
+            return None, "There is no reproducer, since the instruction depends on another slice's memory."
         tried = None
         for tried in self._attempts(self._mismatch.instruction, own):
             self._rig.progress(f"trying as a reproducer {tried.what}")
