@@ -12,6 +12,7 @@ from .kit.wires import Sink
 
 Transaction = Request | Prefetch | Flush
 _SCALAR_PORTS = ("load", "store")
+_CORE_PORTS = ("fetch", *_SCALAR_PORTS)
 
 
 class CacheTest(base.BenchTest):
@@ -37,6 +38,15 @@ class CacheTest(base.BenchTest):
         first = self.random.randrange(1 << total.bit_length() - 1)
         # A bit changes with the one 12 above it, and the two cancel in a fold of 1, 2, 3, 4 or 6 bits.
         return [(first ^ (index << 8) * 0x1001) % total for index in range(count)]
+
+    def unit_ports(self, *, writes: bool = False) -> list[str]:
+        clients = self.rig.clients.items()
+        return [name for name, client in clients if client.writes == writes and name not in _CORE_PORTS]
+
+    def block(self, count: int) -> range:
+        """Lines in a row from a multiple of the cache's size, away from the end of the HBM."""
+        first = self.random.randrange(0, self.config.hbm_bytes // LINE_BYTES - 2 * count, self.rig.lines)
+        return range(first, first + count)
 
     def responses(self, port: str) -> Sink:
         sink = self.rig.clients[port].response
@@ -178,27 +188,6 @@ class PartialWrites(CacheTest):
 
 
 @pyuvm.test()
-class FillsInFlight(CacheTest):
-    """With HBM silent, one port or prefetches alone get `lines_in_flight` fills started (MEM-6, PORT-4)."""
-
-    async def main(self) -> None:
-        for port in ("tensor0_read", "vector_read0", "endpoint_read", *["prefetch"] * self.config.prefetch):
-            await self.play([Flush()])
-            await self._fill(port)
-
-    async def _fill(self, port: str) -> None:
-        rig, hbm = self.rig, self.rig.hbm
-        count = rig.backlog = min(self.config.lines_in_flight, rig.lines)
-        lines, hbm.hold = self.lines(count), True
-        hbm.fetches.clear()
-        prefetches = [Prefetch(line * LINE_BYTES) for line in lines]
-        await self.play(prefetches if port == "prefetch" else self.whole(port, lines), drain=False)
-        await self.await_fills(lines, port)
-        hbm.hold = False
-        await self.play(self.whole("tensor0_read", lines))
-
-
-@pyuvm.test()
 class BlockedPort(CacheTest):
     """A client that takes no responses holds up no other port, even on its own lines (PORT-6)."""
 
@@ -289,22 +278,6 @@ class ReadAhead(CacheTest):
         width = self.rig.clients[port].width
         for offset in range(0, LINE_BYTES, width):
             yield Request(port, line * LINE_BYTES + offset, width, stream=stream)
-
-
-@pyuvm.test()
-class Rates(CacheTest):
-    """On resident lines, a tensor or vector port moves a line a cycle."""
-
-    calm = True
-
-    async def main(self) -> None:
-        lines, wires, latency = self.lines(32), self.context.wires, 20
-        await self.play(self.whole("tensor0_read", lines))
-        for port in ("tensor0_read", "tensor0_write", "vector_read0", "vector_write0"):
-            start, requests = wires.cycle, list(self.whole(port, lines * 6))
-            await self.play(requests)
-            if (cycles := wires.cycle - start) > len(requests) + latency:
-                self.env.scoreboard.fail(f"{port} took {cycles} cycles for {len(requests)} resident lines")
 
 
 @pyuvm.test()

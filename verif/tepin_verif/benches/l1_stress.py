@@ -119,4 +119,6 @@ class Resets(l1.CacheTest):
             dirty = self.whole("vector_write0", lines[:4])
             await self.interrupt([*dirty, *self.traffic(60, lines), Flush()], moment)
             rig.hbm.bad_writes = set()
+            if self.random.random() < 0.4:
+                await self.play([Flush()])
             await self.play([*self.traffic(40, lines), Flush()])

@@ -9,6 +9,7 @@ import pyuvm
 
 from tepin_refmodel import tensor
 from tepin_refmodel.command import Command
+from tepin_spec.config import LINE_BYTES, ChipConfig
 from tepin_spec.isa import Format, TensorOp, Unit
 
 from .kit import base
@@ -18,11 +19,11 @@ from .kit.unit import UnitDriver, UnitMonitor, UnitRig, UnitScoreboard, Work
 from .stimulus import corners, values
 from .stimulus.operations import BF16_MODE, Mode, around, edges, mx_modes, tensor_forms, tensor_op
 from .stimulus.placement import Arena, Job, elements, filled
-from .stimulus.tiles import BITS, TileOp, blocks
+from .stimulus.tiles import BITS, Region, TileOp, blocks
 from .stimulus.values import Flavour
 
 _E4M3_MODE, _MIXED_MODE, _E2M1_MODE = (Format.E4M3,) * 2, (Format.E4M3, Format.E2M1), (Format.E2M1,) * 2
-_RATES = {BF16_MODE: 4, _E4M3_MODE: 16, _MIXED_MODE: 32, _E2M1_MODE: 64}
+RATES = {BF16_MODE: 4, _E4M3_MODE: 16, _MIXED_MODE: 32, _E2M1_MODE: 64}
 # Sums that rounding carries up to a power of two: 1 - 2^-26, and 12 × 448 × 6 + 256 × 2 - 2^-9 × 0.5.
 _CARRIES = (
     (BF16_MODE, [0x3F80, 0xB280], [0x3F80, 0x3F80]),
@@ -30,9 +31,44 @@ _CARRIES = (
 )
 
 
+def tiles_of(config: ChipConfig, op: TileOp) -> list[TileOp]:
+    """An instruction of the size of each of its tiles (TU-7)."""
+    rows, columns = config.tile_rows, config.tile_columns
+    return [
+        replace(op, m=min(rows, op.m - row), n=min(columns, op.n - column))
+        for row, column in product(range(0, op.m, rows), range(0, op.n, columns))
+    ]
+
+
+def sources_of(op: TileOp) -> list[Region]:
+    """What an instruction reads, with D last."""
+    slots = "abd" if op.op in (TensorOp.MMA_NT, TensorOp.MMA_NN) else "ab"
+    return [region for slot in slots for region in op.regions(slot)]
+
+
+def reads_of(config: ChipConfig, tile: TileOp) -> int:
+    """The most requests that TU-8 allows for a tile."""
+    operands = [region for slot in "ab" for region in tile.regions(slot)]
+    accumulates = len(sources_of(tile)) > len(operands)
+    return sum(region.pieces for region in operands) + accumulates * moves_of(config, tile)
+
+
+def moves_of(config: ChipConfig, tile: TileOp) -> int:
+    """The steps in which a tile of D may come or go: an output for each lane, and a line at most."""
+    return tile.m * -(-tile.n // min(config.tensor_lanes, LINE_BYTES // 4))
+
+
 class TensorScoreboard(UnitScoreboard):
     def execute(self, work: Work) -> None:
         tensor.execute(self.rig.reference, Command.from_fields(Unit.TENSOR, work.command))
+        tiles = tiles_of(self.context.config, work.job.op)
+        sources = [region for tile in tiles for region in sources_of(tile)]
+        self.check_traffic(
+            work,
+            read_bytes=sum(region.rows * region.size for region in sources),
+            reads=sum(reads_of(self.context.config, tile) for tile in tiles),
+            writes=sum(tile.destination[0].pieces for tile in tiles),
+        )
 
 
 class TensorTest(UnitTest):
@@ -286,8 +322,8 @@ class Rates(TensorTest):
     def stimulus(self) -> Iterator[Job]:
         config = self.config
         m, n, steps = config.tile_rows, config.tile_columns, 64
-        for op, mode in (*product([TensorOp.MM_NT], _RATES), (TensorOp.MM_NN, BF16_MODE)):
-            placed = tensor_op(Arena(self.random, 0, aligned=True), op, mode, m, n, steps * _RATES[mode])
+        for op, mode in (*product([TensorOp.MM_NT], RATES), (TensorOp.MM_NN, BF16_MODE)):
+            placed = tensor_op(Arena(self.random, 0, aligned=True), op, mode, m, n, steps * RATES[mode])
             ideal = m * n * steps // config.tensor_lanes
             yield replace(filled(self.random, placed, Flavour.ORDINARY), cycle_limit=int(ideal / 0.9))
 

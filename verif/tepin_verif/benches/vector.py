@@ -21,6 +21,7 @@ from .stimulus.tiles import ELEMENT_WISE, QUANTISERS, REDUCTIONS, Operand, TileO
 from .stimulus.values import Bits, Flavour
 
 _F32 = Format.F32
+_READ_ELEMENTS = 16
 _PLAIN = (Flavour.ORDINARY, Flavour.ORDINARY, Flavour.WIDE)
 # Each row is a block. Its first value sets the scale, and the rest are the cases of NUM-8's table.
 _KNOWN_BLOCKS = (
@@ -44,6 +45,15 @@ _KNOWN_BLOCKS = (
 class VectorScoreboard(UnitScoreboard):
     def execute(self, work: Work) -> None:
         vector.execute(self.rig.reference, Command.from_fields(Unit.VECTOR, work.command))
+        op = work.job.op
+        sources = [region for slot in op.slots if slot != "d" for region in op.regions(slot)]
+        results, *scales = op.destination
+        self.check_traffic(
+            work,
+            read_bytes=sum(region.rows * region.size for region in sources),
+            reads=len(sources) * op.m * -(-op.n // _READ_ELEMENTS),
+            writes=results.pieces + sum(region.rows * region.size for region in scales),
+        )
 
 
 class VectorTest(UnitTest):
@@ -291,6 +301,7 @@ class FullQueues(VectorTest):
             )
         for op in (VectorOp.VMOV, VectorOp.VADD, VectorOp.VREDSUM):
             await self.starve(self.any_job(op, Flavour.ORDINARY, a=_F32))
+        await self.starve(Job(self.op(VectorOp.VIOTA, 200, 1)), writes=True)
 
 
 @pyuvm.test()

@@ -187,6 +187,15 @@ class BenchTest(pyuvm.uvm_test):
         if drain:
             await self.env.driver.drain()
 
+    def expect_within(self, what: str, start: int, limit: float) -> None:
+        """Checks a rate that the spec states, for work that began in the cycle `start` and has just ended."""
+        took = (
+            f"{what} took {self.context.wires.cycle - start} cycles, and its stated rate allows {limit:.0f}"
+        )
+        self.logger.info(took)
+        if self.context.wires.cycle - start > limit:
+            self.env.scoreboard.fail(took)
+
     async def interrupt(self, transactions: Iterable[Any], when: int | Callable[[], object]) -> None:
         """Resets the IP in the midst of a sequence: after so many cycles, or once a condition holds.
 

@@ -39,7 +39,8 @@ class Hbm:
         self.open_reads = 0
         self.open_writes: set[int] = set()
         """The lines whose writes are not yet acknowledged."""
-        self._latency = (0, 0)
+        self.latency = (0, 0)
+        """The least and the most. It changes at random, unless the test is calm."""
         self._due: list[tuple[int, int, bool, Callable[[], None]]] = []
         self._order = count()
         self.ports = [_Port(self, f"{prefix}{index}") for index in range(config.hbm_ports)]
@@ -49,7 +50,7 @@ class Hbm:
     def schedule(self, respond: Callable[[], None], *, read: bool, not_before: int) -> int:
         due = max(
             not_before,
-            self.wires.cycle + self.wires.random.randint(*self._latency) + (0 if read else self.write_delay),
+            self.wires.cycle + self.wires.random.randint(*self.latency) + (0 if read else self.write_delay),
         )
         heapq.heappush(self._due, (due, next(self._order), read, respond))
         return due
@@ -70,7 +71,7 @@ class Hbm:
         wires, due = self.wires, self._due
         if wires.cycle % _WEATHER_CYCLES == 1 and not wires.calm:
             usual = min(self.config.hbm_latency, 100)
-            self._latency = wires.random.choice(
+            self.latency = wires.random.choice(
                 ((0, 0), (0, 6), (0, 6), (0, 30), (usual, usual), (0, 2 * usual))
             )
             for port in self.ports:
@@ -158,6 +159,11 @@ class _Port:
             )
         data = (int(beat.wdata) ^ self._misread).to_bytes(LINE_BYTES, "little")
         if strobes != _ALL_BYTES:
+            if int(beat.wdata) & sum(0xFF << 8 * at for at in range(LINE_BYTES) if not strobes >> at & 1):
+                raise ProtocolError(
+                    f"cycle {hbm.wires.cycle}: {self.name} wrote {address:#x} with data under a low strobe "
+                    "(MEM-9)"
+                )
             old = hbm.memory.read(address, LINE_BYTES)
             data = bytes((data if strobes >> byte & 1 else old)[byte] for byte in range(LINE_BYTES))
         if not (outcome := self._outcome(address // LINE_BYTES, hbm.bad_writes)):

@@ -1,6 +1,6 @@
 """What the tests of every unit share: where operands lie, resets, a silent L1 and a stopped clock."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from ..stimulus.placement import Arena, Job, Placer, Scatter, with_bus_error
 from ..stimulus.tiles import TileOp
@@ -11,6 +11,7 @@ HUGE_SIZES = (*((1 << bit) + 1 for bit in range(8, 16)), 0xFFFF)
 """A unit that loses any high bit of such a size ends almost at once."""
 
 _STARVED_AFTER = 32
+_WRITES_AHEAD = 8
 
 
 class UnitTest(base.BenchTest):
@@ -64,6 +65,26 @@ class UnitTest(base.BenchTest):
         self.rig.eager = True
         await self.play(jobs)
         self.rig.eager = False
+
+    async def timed(self, what: str, jobs: Sequence[Job], limit: float) -> None:
+        """Sends the jobs as fast as the unit takes them, and checks the time to the last `done`."""
+        start, self.rig.eager = self.context.wires.cycle, True
+        await self.play(jobs, drain=False)
+        await self.env.driver.wait_for(0)
+        self.expect_within(what, start, limit)
+
+    async def run_ahead(self, job: Job, *, writes: bool) -> None:
+        """A long job goes on asking while the L1 answers no read, or no write (PORT-7)."""
+        least = _WRITES_AHEAD if writes else self.config.lines_in_flight
+        ports = [port for port in self.rig.l1.ports if port.write == writes]
+        self.rig.l1.hold(writes=writes, cycles=100_000)
+        await self.play([job], drain=False)
+        await self.context.wires.until(
+            lambda: sum(len(port.pending) for port in ports) >= least,
+            1000 + 10 * least,
+            f"{least} {'writes' if writes else 'reads'} ahead of the first answer (PORT-7)",
+        )
+        await self.context.wires.reset()
 
     async def starve(self, job: Job, *, writes: bool = False) -> None:
         """With no read answered, or a long job's writes refused, `unit_starved` must be high (PORT-7)."""

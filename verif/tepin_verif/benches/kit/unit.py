@@ -189,6 +189,17 @@ class UnitScoreboard(base.Scoreboard):
         """Runs the command on the reference's memory."""
         raise NotImplementedError
 
+    def check_traffic(self, work: Work, *, read_bytes: int, reads: int, writes: int) -> None:
+        """The most that the unit may ask of the L1 for a command."""
+        read = [access.size for access in work.accesses if not access.write]
+        for what, seen, most in (
+            ("bytes read", sum(read), read_bytes),
+            ("reads", len(read), reads),
+            ("writes", len(work.accesses) - len(read), writes),
+        ):
+            if seen > most:
+                self.fail(f"{work.job.op} took {seen} {what}, and TU-8 or VU-7 allows {most}")
+
     def write(self, work: Work) -> None:
         op, rig = work.job.op, self.rig
         if late := next((access for access in work.accesses if not access.answered), None):

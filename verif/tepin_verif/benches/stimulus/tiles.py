@@ -31,6 +31,11 @@ class Region:
     def starts(self) -> list[int]:
         return [self.address + row * self.stride for row in range(self.rows if self.size else 0)]
 
+    @property
+    def pieces(self) -> int:
+        """How many requests of up to a line move it."""
+        return self.rows * -(-self.size // LINE_BYTES)
+
     def __iter__(self) -> Iterator[int]:
         """Every byte's address."""
         return chain.from_iterable(range(start, start + self.size) for start in self.starts)
