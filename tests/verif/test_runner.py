@@ -5,7 +5,7 @@ from collections import Counter
 
 from tepin_spec.config import PRESETS
 from tepin_verif.benches import run_bench
-from tepin_verif.build import build_bench_from, emitted_verilog
+from tepin_verif.build import emitted_verilog
 from tepin_verif.build.hierarchy import modules_of
 from tepin_verif.build.toggles import toggle_files
 
@@ -42,18 +42,7 @@ def test_coverage_is_the_sum_over_the_tests_that_passed(tmp_path):
 
 def test_a_run_can_end_at_its_first_failure(tmp_path):
     result = endpoint(tmp_path, corrupt="write_req_data", fail_fast=True)
-    assert [test.kind for test in result.tests] == ["Mismatch"] and not result.timed_out
-
-
-def test_a_given_simulator_takes_plusargs_and_is_stopped_when_its_time_is_up(tmp_path):
-    spin = 'always @(posedge clk) while ($test$plusargs("spin")) $c("");\nendmodule'
-    files = emitted_verilog(TINY, "endpoint")
-    top = files.pop("tepin_endpoint.v").replace("module tepin_endpoint(", "module other(")
-    files["other.v"] = top.replace("endmodule", spin)
-    given = {"executable": build_bench_from(files, "other", TINY, "endpoint"), "top": "other"}
-    assert endpoint(tmp_path, test="Empty", **given).passed
-    result = endpoint(tmp_path, plusargs=["+spin"], cpu_seconds=2, **given)
-    assert result.timed_out and [test.message for test in result.tests] == ["stopped after 2 s of CPU time"]
+    assert [test.kind for test in result.tests] == ["Mismatch"]
 
 
 def test_toggles_count_named_signals_from_the_end_of_the_first_reset(tmp_path):

@@ -1,7 +1,6 @@
 """Starts the simulator of a bench, with cocotb in it."""
 
 import os
-import signal
 import subprocess
 import sys
 from collections.abc import Mapping, Sequence
@@ -18,8 +17,6 @@ from .settings import Settings
 REPORT, LOG, WAVES, TOGGLES = "results.xml", "log", "waves.fst", "coverage.dat"
 """What a simulator leaves in its folder."""
 
-_LIMIT_CPU = 'ulimit -c 0; ulimit -S -t "$0"; exec "$@"'
-
 
 @dataclass(frozen=True)
 class Launch:
@@ -27,11 +24,9 @@ class Launch:
 
     simulator: str
     command: Sequence[str]
-    top: str
     settings: Settings
     tests: Mapping[str, str]
     fail_fast: bool
-    cpu_seconds: int | None
 
 
 def verilator_command(executable: Path, seed: int, *, waves: bool, toggles: bool) -> list[str]:
@@ -50,15 +45,14 @@ def icarus_command(program: Path, *, waves: bool) -> list[str]:
     return [str(vvp), "-n", "-m", lib_entry("vpi", "icarus"), str(program), "-fst" if waves else "-none"]
 
 
-def simulate(launch: Launch, folder: Path, progress: Progress) -> bool:
-    """Runs the simulator in `folder`. False if it ran out of time."""
-    limit = ["sh", "-c", _LIMIT_CPU, str(launch.cpu_seconds)] if launch.cpu_seconds else []
+def simulate(launch: Launch, folder: Path, progress: Progress) -> None:
+    """Runs the simulator in `folder`."""
     with (
         (folder / LOG).open("w") as file,
         subprocess.Popen(
-            [*limit, *launch.command],
+            launch.command,
             cwd=folder,
-            env=_environment(launch),
+            env=environment(launch),
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
@@ -75,10 +69,9 @@ def simulate(launch: Launch, folder: Path, progress: Progress) -> bool:
         except BaseException:
             process.kill()
             raise
-    return not (limit and process.returncode == -signal.SIGXCPU)
 
 
-def _environment(launch: Launch) -> dict[str, str]:
+def environment(launch: Launch) -> dict[str, str]:
     from cocotb_tools.config import pygpi_entry_point
     from find_libpython import find_libpython
 
@@ -95,7 +88,7 @@ def _environment(launch: Launch) -> dict[str, str]:
         "PYTHONPATH": os.pathsep.join(os.path.abspath(entry) for entry in sys.path),
         "PYTHONUNBUFFERED": "1",
         "TOPLEVEL_LANG": "verilog",
-        "COCOTB_TOPLEVEL": launch.top,
+        "COCOTB_TOPLEVEL": f"tepin_{launch.settings.ip}",
         "COCOTB_TEST_MODULES": ",".join(dict.fromkeys(launch.tests.values())),
         "COCOTB_TEST_FILTER": rf"\.({'|'.join(launch.tests)})$",
         "COCOTB_RANDOM_SEED": str(launch.settings.seed),

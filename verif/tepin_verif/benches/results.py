@@ -12,8 +12,6 @@ from xml.etree import ElementTree
 from tepin_spec.errors import ToolError
 
 STARTED = re.compile(r"running \S+\.(\w+) \((\d+/\d+)\)")
-OUT_OF_TIME = "OutOfTime"
-_FINISHED = re.compile(r" cocotb\.regression +\S+\.(\w+) (passed|failed)")
 _ASSERTION = re.compile(r"^assertion failed.*|%(Error|Fatal): .*Assertion failed.*", re.MULTILINE)
 _QUOTED_LINES = 15
 
@@ -64,10 +62,6 @@ class BenchResult:
         return not self.failures
 
     @property
-    def timed_out(self) -> bool:
-        return any(test.kind == OUT_OF_TIME for test in self.tests)
-
-    @property
     def compared(self) -> int:
         return sum(test.compared for test in self.tests)
 
@@ -88,22 +82,6 @@ def read_report(results: Path, tests: Sequence[str], log: Path) -> ElementTree.E
         tail = "\n".join(log.read_text().splitlines()[-_QUOTED_LINES:])
         raise ToolError(f"the simulator gave no result for {', '.join(sorted(missing))}. {log} ends:\n{tail}")
     _explain_stop(report, log)
-    return report
-
-
-def report_cut_short(tests: Sequence[str], log: Path, cpu_seconds: int) -> ElementTree.Element:
-    """The report of a simulator that ran out of time, and so wrote none. It ends at the test that was due."""
-    finished = dict(_FINISHED.findall(log.read_text()))
-    report = ElementTree.Element("testsuites")
-    suite = ElementTree.SubElement(report, "testsuite")
-    for name in tests:
-        case = ElementTree.SubElement(suite, "testcase", name=name)
-        if name not in finished:
-            message = f"stopped after {cpu_seconds} s of CPU time"
-            ElementTree.SubElement(case, "failure", type=OUT_OF_TIME, message=message)
-            break
-        if finished[name] == "failed":
-            ElementTree.SubElement(case, "failure", message=f"see {log}")
     return report
 
 

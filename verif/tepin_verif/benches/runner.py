@@ -1,7 +1,6 @@
 """Builds a bench, runs it in the simulator, and gives what became of each test."""
 
 import json
-import math
 import shlex
 import tempfile
 from collections.abc import Mapping, Sequence
@@ -47,10 +46,8 @@ def run_bench(
     edit: Edit | None = None,
     corrupt: str | None = None,
     executable: Path | None = None,
-    top: str | None = None,
     plusargs: Sequence[str] = (),
     fail_fast: bool = False,
-    cpu_seconds: float | None = None,
     progress: Progress = say,
 ) -> BenchResult:
     """Runs a bench's tests, or those named, in the bench's order.
@@ -59,9 +56,8 @@ def run_bench(
     tests run in place of the bench's own, and `options` (JSON-like) reaches them as `context.options`.
     Of `replace`, only the blocks that this IP holds are used.
     Two arguments plant a fault: `edit` changes the Verilog, and `corrupt` names an output pin whose lowest
-    bit the bench misreads, which needs no new build. `executable` is a simulator of the module `top` that
-    `build_bench_from` made. With `fail_fast` the result ends at the first failure, and once the simulator
-    has used `cpu_seconds` it ends with a failure of the test in progress.
+    bit the bench misreads, which needs no new build. `executable` is a simulator that is built already. With
+    `fail_fast` the result ends at the first failure.
     """
     config = load_config(config)
     tests = _chosen_tests(name, test, module)
@@ -70,7 +66,6 @@ def run_bench(
     outputs = (channel for channel in channels(name, config).values() if channel.output)
     if corrupt not in (None, *(channel.prefix + field for channel in outputs for field, _ in channel.fields)):
         raise InputError(f"{name} has no output field {corrupt!r}")
-    limit = None if cpu_seconds is None else max(1, math.ceil(cpu_seconds))
 
     other = None if simulator == "verilator" else simulator
     stem = "-".join(part for part in (name, test, other) if isinstance(part, str))
@@ -94,17 +89,12 @@ def run_bench(
         else:
             command = process.verilator_command(executable, seed, waves=waves, toggles=toggles)
         settings = Settings(name, config, seed, str(scratch / "tally"), corrupt, dict(options or {}))
-        launch = process.Launch(
-            simulator, [*command, *plusargs], top or f"tepin_{name}", settings, tests, fail_fast, limit
-        )
-        in_time = process.simulate(launch, scratch, progress)
+        launch = process.Launch(simulator, [*command, *plusargs], settings, tests, fail_fast)
+        process.simulate(launch, scratch, progress)
         _keep(scratch / process.LOG, log)
         fst = _keep(scratch / process.WAVES, junit.with_suffix(".fst"))
         counts = _keep(scratch / process.TOGGLES, junit.with_suffix(".dat"))
-        if limit and not in_time:
-            report = results.report_cut_short(list(tests), log, limit)
-        else:
-            report = results.read_report(scratch / process.REPORT, list(tests), log)
+        report = results.read_report(scratch / process.REPORT, list(tests), log)
         if fail_fast:
             results.drop_after_first_failure(report)
         again = ["tepin", "sim", name, "--config", _config_argument(config, junit.with_suffix(".toml"))]

@@ -42,11 +42,11 @@ class ForkingBench:
         command = process.verilator_command(simulator, seed, waves=False, toggles=False)
         settings = Settings(ip, config, seed, str(self._tally), None, OPTIONS)
         tests = {test: module for test, (module, _) in find_tests(ip).items()}
-        launch = process.Launch("verilator", command, f"tepin_{ip}", settings, tests, True, None)
+        launch = process.Launch("verilator", command, settings, tests, True)
         self._server = subprocess.Popen(
             command,
             cwd=folder,
-            env={**process._environment(launch), "PYGPI_USERS": ",".join(_ENTRY_POINTS)},
+            env={**process.environment(launch), "PYGPI_USERS": ",".join(_ENTRY_POINTS)},
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
