@@ -1,6 +1,7 @@
 """An IP's mutants, its Verilog with some of them planted, and the simulator of that."""
 
 import json
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,9 @@ from ..own_ip.parser import pins_of
 from ..progress import Progress
 from .cache import cached, digest
 from .verilator import Job, verilate
+
+# A conditional assignment to one field of a signal leaves each constant field in a block like this.
+_CONSTANT_BLOCK = re.compile(r"always @\*(?=\n    [^=\n]+ = \d+'[bdh][\da-f]+;\n)")
 
 
 def possible_mutants(config: ChipConfig, ip: str, seed: int) -> list[dict[str, Any]]:
@@ -56,7 +60,8 @@ def build_recording_bench(files: Mapping[str, str], config: ChipConfig, ip: str,
     top = f"tepin_{ip}"
     visible = (f'public_flat_rw -module "{top}" -var "{pin.name}"' for pin in pins_of(ip, config))
     files = {
-        **files,
+        # A block that reads nothing would never wake.
+        **{name: _CONSTANT_BLOCK.sub("initial", text) for name, text in files.items()},
         "bench.vlt": "\n".join(("`verilator_config", *visible, "")),
         "cocotb_main.h": (cocotb.share_dir / "lib" / "verilator" / "verilator.cpp").read_text(),
     }
