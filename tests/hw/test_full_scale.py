@@ -43,10 +43,9 @@ def lint_each(run_tool, folder, scratch):
 
 
 def check_hierarchy(run_tool, folder, top="tepin_top"):
-    """Yosys only warns of a port that is connected at the wrong width, so `-e` makes that an error."""
-    return run_tool(
-        "yosys", folder, "-q", "-e", "Resizing", "-p", f"read_verilog *.v; hierarchy -check -top {top}"
-    )
+    """A port connected at the wrong width is an error. A memory of one word may become a register."""
+    warnings = ("-e", "Resizing", "-w", "Replacing memory")
+    return run_tool("yosys", folder, "-q", *warnings, "-p", f"read_verilog *.v; hierarchy -check -top {top}")
 
 
 @pytest.mark.regress

@@ -23,6 +23,8 @@ Edit = Callable[[dict[str, str]], Mapping[str, str]]
 
 
 SIMULATORS = ("verilator", "icarus")
+# For make: -O1 in the library, where most of a run goes, and -Og in the rest, which is most of the code.
+_LARGE_CHIP_OPTIMISATION = "$(if $(filter Vtepin_top,$(VM_PREFIX)),-Og,-O1)"
 
 
 def check_simulator(simulator: str, *, toggles: bool = False) -> None:
@@ -114,11 +116,11 @@ def build_native(
     files = {**_edited(design.files, edit), **sources}
     flags, block = ["-O3", "--x-assign", "fast"], block_built_apart(config)
     if block and not flat:
-        files["library.vlt"] = (
-            f'`verilator_config\nhier_block -module "{block_module(modules_of(files), block)}"\n'
-        )
+        module = block_module(modules_of(files), block)
+        files["library.vlt"] = f'`verilator_config\nhier_block -module "{module}"\n'
         flags.append("--hierarchical")
-    job = Job("tepin_top", files, flags, (f"OPT_FAST={'-O1' if block else '-O2'}", "OPT_GLOBAL=-O1"), waves)
+    optimise = _LARGE_CHIP_OPTIMISATION if block else "-O2"
+    job = Job("tepin_top", files, flags, (f"OPT_FAST={optimise}", "OPT_GLOBAL=-O1"), waves)
     return verilate(job, f"the {describe(config)} chip", progress)
 
 
