@@ -1,14 +1,12 @@
-"""`make bench`: `python scripts/bench [speed | roofline [OPTIONS]]`. With no argument, it runs both."""
+"""`python scripts/bench [speed | roofline | scale [OPTIONS]]`. With no argument, it runs them all."""
 
+import importlib
 import sys
 
-import roofline
-import speed
-
-BENCHMARKS = {"speed": speed.main, "roofline": roofline.main}
+BENCHMARKS = ("speed", "roofline", "scale")
 
 if __name__ == "__main__":
     if len(sys.argv) > 1 and sys.argv[1] not in BENCHMARKS:
         sys.exit(__doc__)
     for name in sys.argv[1:2] or BENCHMARKS:
-        BENCHMARKS[name](sys.argv[2:])
+        importlib.import_module(name).main(sys.argv[2:])
