@@ -1,5 +1,7 @@
 """The native harness: its memory model, its watchdog and its waveforms."""
 
+from contextlib import closing
+
 import pytest
 
 from tepin_compiler import assemble
@@ -8,8 +10,10 @@ from tepin_spec.errors import ChipError, InputError
 from tepin_spec.machine import Activity, Cause, Trap
 from tepin_verif.backends import open_backend
 from tepin_verif.native import RtlMachine
+from tepin_verif.own_ip.stub import stub_of
 
 TINY = PRESETS["tiny"]
+FST_SIGNAL_COUNT = slice(49, 57)
 
 
 def chip(source, **options):
@@ -96,6 +100,20 @@ def test_waves_are_written_as_fst(tmp_path):
     with chip("halt", waves=tmp_path / "run.fst") as machine:
         machine.run(0)
     assert b"Verilated" in (tmp_path / "run.fst").read_bytes()[:400]
+
+
+@pytest.mark.regress
+def test_waves_hold_every_chip(tmp_path):
+    """A top with only pins builds in seconds."""
+    top = stub_of("top", TINY, "tepin_").replace("host_bvalid = 1'd0", "host_bvalid = 1'd1")
+
+    def signals(chips):
+        path = tmp_path / f"{chips}.fst"
+        with closing(RtlMachine(TINY, chips=chips, waves=path, edit=lambda _: {"tepin_top.v": top})) as rtl:
+            rtl.harness.advance(10)
+        return int.from_bytes(path.read_bytes()[FST_SIGNAL_COUNT], "big")
+
+    assert signals(3) == 3 * signals(1) > 0
 
 
 def test_taps_record_only_what_is_watched():

@@ -14,6 +14,7 @@ from tepin_spec.config import PRESETS
 from tepin_spec.errors import ChipError, InputError
 from tepin_spec.machine import Activity, Cause, LinkFault, Trap
 from tepin_verif.backends import open_backend
+from tepin_verif.diverge.lockstep import compare_program
 from tepin_verif.dumps import compare_memory
 from tepin_verif.host import Host
 from tepin_verif.native import Ethernet, FrameFault, Harm, RtlMachine
@@ -312,6 +313,12 @@ def test_a_trace_shows_remote_instructions(chips, tmp_path):
     for own, counters in zip(machine.profiles[0].operations, result.activity, strict=True):
         assert own.cycles == {kind.name.lower(): cycles for kind, cycles in counters.items()}
         assert own.unit_cycles["remote"] > 0
+
+
+def test_lockstep_follows_remote_instructions_on_one_chip():
+    """GEN-11: each remote unit serves the other's put while it runs its own copies."""
+    outcome = compare_program(program_of("li a0, 1\n" + exchange(3, 37), chips=1))
+    assert outcome.first_divergence is None and outcome.instructions >= 4 * TINY.slices
 
 
 def test_bad_settings_are_refused():
