@@ -1,6 +1,7 @@
 """`tepin mutate`, on the network's bench."""
 
 import json
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -10,7 +11,8 @@ import pytest
 import tepin
 from tepin_spec.config import load_config
 from tepin_spec.errors import InputError, ToolError
-from tepin_verif.build.mutants import mutated_verilog
+from tepin_verif.benches import run_bench
+from tepin_verif.build.mutants import mutated_verilog, possible_mutants
 from tepin_verif.mutation.equivalence import Prover
 from tepin_verif.mutation.recording import Recording, build_simulator
 from tepin_verif.progress import silent
@@ -68,6 +70,31 @@ def test_a_bench_that_fails_with_no_mutant_is_refused(campaign, verilog, tmp_pat
     simulator = build_simulator(verilog | {"tepin_mutant_select.v": select}, load_config("tiny"), "network")
     with pytest.raises(ToolError, match="with no mutant selected"):
         Recording(simulator, load_config("tiny"), "network", 1, tmp_path)
+
+
+@pytest.mark.regress
+def test_two_workers_stop_at_ctrl_c_and_resume(tmp_path):
+    options = ["--count", "22", "--ip", "endpoint", "--jobs", "2", "--bench-seeds", "2", "--out", tmp_path]
+    command = [sys.executable, "-m", "tepin", "mutate", *options, "--json"]
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True) as run:
+        assert any("[1/2]" in line for line in run.stderr)
+        run.send_signal(signal.SIGINT)
+        assert "Traceback" not in run.stderr.read()
+    assert run.returncode == 130 and not (tmp_path / "mutation.json").exists()
+    again = subprocess.run(command, capture_output=True, text=True)
+    report = json.loads(again.stdout)
+    assert "of 2 results come from" in again.stderr
+    assert (report["count"], report["bench_seeds"], report["undecided"]) == (22, [1, 2], 0)
+
+
+@pytest.mark.regress
+def test_a_mutant_of_one_field_leaves_the_constant_fields_driven(tmp_path):
+    config = load_config("tiny")
+    sites = possible_mutants(config, "l1", 3)
+    names = [site["name"] for site in sites if "dropped: `channel.p.id.eq" in site["description"]]
+    assert names
+    simulator = build_simulator(mutated_verilog(config, "l1", 3, names, silent), config, "l1")
+    assert run_bench("l1", config, seed=3, test="Edges", executable=simulator, out_dir=tmp_path).passed
 
 
 def test_a_retry_draws_nothing(campaign, tmp_path):

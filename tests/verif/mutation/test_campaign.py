@@ -54,6 +54,18 @@ def test_only_a_failed_test_kills():
     assert verdict(differs=None, proof="structure") == "equivalent"
 
 
+def test_a_later_seed_can_kill():
+    failed = SimpleNamespace(name="Forms", kind="Mismatch", message="wrong")
+
+    def recording(seed):
+        return SimpleNamespace(
+            first_difference=lambda number: seed == 2 and "Forms", first_failure=lambda number, first: failed
+        )
+
+    assert judge(1, [1], recording, lambda number: Finding())["status"] == "survived"
+    assert judge(1, [1, 2], recording, lambda number: Finding())["by"] == "Forms, seed 2"
+
+
 def test_a_bench_that_fails_with_no_mutant_gives_no_verdict():
     def recording(seed):
         raise ToolError("fails")

@@ -3,6 +3,9 @@
 import pytest
 
 from tepin_spec.config import load_config
+from tepin_spec.isa import VectorOp
+from tepin_spec.ports import channels
+from tepin_verif.mutation.assumptions import legal_values
 from tepin_verif.mutation.equivalence import Prover
 
 SELECT = "module tepin_mutant_select(output [15:0] number); endmodule\n"
@@ -82,3 +85,84 @@ def test_a_real_fault_is_not_cleared(prover, number, pin):
     finding = prover.prove(number)
     assert not finding.proof
     assert finding.pin.startswith(pin)
+
+
+# Two instances of one module in a ring, so that no order of whole instances can evaluate them.
+NESTED = {
+    "tepin_mutant_select.v": SELECT,
+    "tepin_ram_4x8_mask4.v": """\
+module tepin_ram_4x8_mask4(input clk, input [1:0] write_enable, input [7:0] write_data,
+    output [7:0] read_data);
+endmodule
+""",
+    "tepin_half.v": """\
+module tepin_half(input clk, input rst, input [1:0] in, output [1:0] out, output reg held);
+  wire [15:0] m;
+  tepin_mutant_select mutant_select (.number(m));
+  assign out = {in[1] ^ (m == 1), ~in[0]};
+  always @(posedge clk) held <= !rst && (in[0] ^ (m == 2 && in[1]));
+endmodule
+""",
+    "tepin_endpoint.v": """\
+module tepin_endpoint(input clk, input rst, input go, input [7:0] data, output unit_starved,
+    output [7:0] word, output held);
+  wire [15:0] m;
+  wire [1:0] there, back;
+  tepin_mutant_select mutant_select (.number(m));
+  tepin_half first (.clk(clk), .rst(rst), .in({back[1], go}), .out(there), .held(held));
+  tepin_half second (.clk(clk), .rst(rst), .in({data[0], there[0]}), .out(back));
+  tepin_ram_4x8_mask4 ram (.clk(clk), .write_enable({go, 1'b0}), .read_data(word),
+      .write_data(data ^ (m == 3 && !go || m == 4)));
+  assign unit_starved = there[1] ^ back[0];
+endmodule
+""",
+}
+
+
+COMMANDS = """\
+module tepin_tensor(input clk, input rst, input cmd_valid, output cmd_ready, input [6:0] cmd_op,
+    input [15:0] cmd_m, input [15:0] cmd_k, input [2:0] cmd_a_format, output unit_starved);
+  wire [15:0] m;
+  tepin_mutant_select mutant_select (.number(m));
+  assign cmd_ready = !(m == 1 && !cmd_valid || m == 2 && cmd_valid);
+  assign unit_starved = m == 3 && cmd_op > 3 || cmd_valid && (m == 4 && cmd_op > 3 || m == 5 && cmd_op == 3
+      || m == 6 && cmd_m == 0 || m == 7 && cmd_m == 65535 || m == 8 && cmd_k == 0
+      || m == 9 && cmd_a_format == 0 || m == 10 && cmd_a_format == 4 || m == 11 && cmd_m == 1);
+endmodule
+"""
+
+
+def test_only_what_the_spec_rules_out_is_assumed(tmp_path):
+    verilog = {"tepin_tensor.v": COMMANDS, "tepin_mutant_select.v": SELECT}
+    prover = Prover(verilog, load_config("tiny"), "tensor", tmp_path)
+    assert [number for number in range(1, 12) if prover.prove(number).proof] == [1, 4, 6, 9]
+
+
+def test_every_assumption_is_of_an_input_and_leaves_its_extremes():
+    found = {}
+    for ip in ("tensor", "vector", "l1"):
+        ports = channels(ip, load_config("tiny"))
+        inputs = {pin.name for channel in ports.values() for pin in channel.pins() if not pin.output}
+        found[ip] = legal_values(ip, ports)
+        assert found[ip].keys() <= inputs
+    assert (found["l1"]["load_req_size"], found["l1"]["tensor0_write_req_size"]) == (
+        range(1, 5),
+        range(1, 65),
+    )
+    assert all(op in found["vector"]["cmd_op"] for op in VectorOp)
+
+
+def test_instances_are_joined_bit_by_bit(tmp_path):
+    prover = Prover(NESTED, load_config("tiny"), "endpoint", tmp_path)
+    twice_inverted, in_a_register, while_not_written, while_written = map(prover.prove, (1, 2, 3, 4))
+    assert twice_inverted.proof and while_not_written.proof
+    assert (in_a_register.pin, while_written.pin) == ("held", "ram.write_data")
+
+
+@pytest.mark.parametrize(
+    ("right", "wrong", "error"),
+    [("first (.clk(clk)", "first (.clk(go)", "clock"), ("{data[0], there[0]}", "there", "loop")],
+)
+def test_a_design_that_the_proofs_do_not_fit_is_refused(right, wrong, error, tmp_path):
+    verilog = NESTED | {"tepin_endpoint.v": NESTED["tepin_endpoint.v"].replace(right, wrong)}
+    assert error in Prover(verilog, load_config("tiny"), "endpoint", tmp_path).prove(1).error

@@ -16,6 +16,7 @@ from tepin_spec.errors import ToolError
 from tepin_spec.ports import channels
 
 from ..formal.session import OutOfTime, Session
+from .assumptions import legal_values
 from .miter import Miter, Original
 from .netlist import netlist_of
 
@@ -39,7 +40,11 @@ class Finding:
     def __str__(self) -> str:
         if self.error:
             return f"the prover failed: {self.error}"
-        return f"some inputs, legal or not, change {self.pin}" if self.pin else "the prover has no verdict"
+        return (
+            f"some inputs, which may be illegal, change {self.pin}"
+            if self.pin
+            else "the prover has no verdict"
+        )
 
 
 class Prover:
@@ -47,17 +52,19 @@ class Prover:
 
     def __init__(self, verilog: Mapping[str, str], config: ChipConfig, ip: str, folder: Path) -> None:
         self._verilog, self._config, self._ip, self._folder = verilog, config, ip, folder
-        self._deadline = 0.0
+        self._deadline, self._broken = 0.0, ""
 
     @cached_property
     def _original(self) -> Original:
-        return Original(netlist_of(self._verilog, self._ip), channels(self._ip, self._config).values())
+        ports = channels(self._ip, self._config)
+        return Original(netlist_of(self._verilog, self._ip), ports.values(), legal_values(self._ip, ports))
 
     def prove(self, number: int) -> Finding:
         try:
-            return self._prove(number)
-        except (OutOfTime, ToolError) as error:
-            return Finding(error=str(error) or "Yosys ran out of time")
+            return Finding(error=self._broken) if self._broken else self._prove(number)
+        except (OutOfTime, ToolError) as error:  # the tools fail whatever the mutant, so once is enough
+            self._broken = str(error) or "Yosys ran out of time"
+            return Finding(error=self._broken)
 
     def _prove(self, number: int) -> Finding:
         miter = self._original.exact(number, ())

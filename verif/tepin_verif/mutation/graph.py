@@ -26,6 +26,9 @@ class Graph:
         self._nodes.append(None)
         return 2 * len(self._nodes) - 2
 
+    def gates(self) -> dict[int, tuple[int, int]]:
+        return {node: gate for node, gate in enumerate(self._nodes) if gate}
+
     def both(self, low: int, high: int) -> int:
         if low > high:
             low, high = high, low
@@ -52,6 +55,13 @@ class Graph:
 
     def differ(self, left: int, right: int) -> int:
         return FALSE if left == right else self.mux(left, right ^ 1, right)
+
+    def below(self, bits: Sequence[int], bound: int) -> int:
+        """Whether a number, lowest bit first, is less than a constant."""
+        less = FALSE
+        for at, bit in enumerate(bits):
+            less = self.either(bit ^ 1, less) if bound >> at & 1 else self.both(bit ^ 1, less)
+        return TRUE if bound >> len(bits) else less
 
     def aiger(self, outputs: Sequence[int], registers: Mapping[int, Register], depth: int | None) -> bytes:
         """The cone of `outputs` as binary AIGER. `registers` says which variables are state.

@@ -13,6 +13,7 @@ from .netlist import Netlist
 
 _SELECT = "mutant_select.number"
 _RESET_ODDS_BITS = 10
+_RAM_ENABLES = {"read_address": "read_enable", "write_address": "write_enable", "write_data": "write_enable"}
 Lookup = Callable[[int], int]
 """Gives the graph's literal for one of the netlist's."""
 Difference = Callable[[Sequence[int]], int]
@@ -37,16 +38,22 @@ class Miter:
 
 
 class Original:
-    """The netlist with no mutant selected."""
+    """The netlist with no mutant selected. While it is valid, an input in `legal` has one of its values."""
 
-    def __init__(self, netlist: Netlist, channels: Collection[Channel]) -> None:
+    def __init__(
+        self, netlist: Netlist, channels: Collection[Channel], legal: Mapping[str, Collection[int]]
+    ) -> None:
         self.graph, self._netlist = Graph(), netlist
         self._valid = {
             channel.prefix + field: channel.prefix + "valid"
             for channel in channels
-            for field, _ in channel.fields
+            for field in ("ready", *dict(channel.fields))
             if channel.kind != "level"
         }
+        for name in netlist.outputs:
+            ram, _, pin = name.rpartition(".")
+            if pin in _RAM_ENABLES and f"{ram}.{_RAM_ENABLES[pin]}" in netlist.outputs:
+                self._valid[name] = f"{ram}.{_RAM_ENABLES[pin]}"
         self._selects = [bits for name, bits in netlist.inputs.items() if name.endswith(_SELECT)]
         self._memories = [
             name.removesuffix("RD_DATA") for name in netlist.inputs if name.endswith(".RD_DATA")
@@ -61,6 +68,8 @@ class Original:
         self._values[self._reset >> 1] = rare
         for literal in (*(bit for bits in netlist.inputs.values() for bit in bits), *netlist.following):
             self._values.setdefault(literal >> 1, self.graph.variable())
+        for pin in legal.keys() & netlist.inputs.keys():
+            self._confine(pin, legal[pin])
         for node, (left, right) in netlist.gates.items():
             self._values[node] = self.graph.both(self._value(left), self._value(right))
             self._readers[left >> 1].append(node)
@@ -100,6 +109,27 @@ class Original:
             for at in own
         }
         return self._miter(difference, own, added)
+
+    def _confine(self, pin: str, legal: Collection[int]) -> None:
+        """A legal value passes as it is, so none is lost. The least takes the place of any other."""
+        graph, bits = self.graph, self._netlist.inputs[pin]
+        free = [self._value(bit) for bit in bits]
+        starts = sorted(value for value in legal if value - 1 not in legal)
+        stops = sorted(value + 1 for value in legal if value + 1 not in legal)
+        inside = graph.any(
+            graph.both(graph.below(free, start) ^ 1, graph.below(free, stop))
+            for start, stop in zip(starts, stops, strict=True)
+        )
+        illegal = graph.both(self._is_valid(pin), inside ^ 1)
+        for at, bit in enumerate(bits):
+            self._values[bit >> 1] = graph.mux(illegal, starts[0] >> at & 1, free[at])
+
+    def _is_valid(self, pin: str) -> int:
+        if not (valid := self._valid.get(pin)):
+            return TRUE
+        return self.graph.any(
+            map(self._value, self._netlist.outputs.get(valid) or self._netlist.inputs[valid])
+        )
 
     def _own(self, number: int, apart: Collection[str]) -> set[int]:
         """The registers that the two copies cannot share."""
@@ -201,7 +231,7 @@ class Original:
         return self.graph.any((self._differ(mutated, bits), *(taints.get(bit >> 1, FALSE) for bit in bits)))
 
     def _visible(self, difference: Difference) -> Iterator[tuple[str, int]]:
-        """A payload counts only while it is valid, and a word only while it is written."""
+        """A payload and a `ready` count only with their `valid`, and a word only while it is written."""
         graph, outputs = self.graph, self._netlist.outputs
         for name, bits in outputs.items():
             memory, _, pin = name.rpartition(".")
@@ -215,5 +245,4 @@ class Original:
                 differences = (difference(port) for port in self._ports(f"{memory}.", "WR", bits))
                 yield name, graph.any(map(graph.both, writes, differences))
             elif pin != "RD_ADDR":
-                counts = self._value(outputs[self._valid[name]][0]) if name in self._valid else TRUE
-                yield name, graph.both(counts, difference(bits))
+                yield name, graph.both(self._is_valid(name), difference(bits))

@@ -34,7 +34,8 @@ _PATIENCE, _LEAST_SECONDS = 5, 300
 def build_simulator(verilog: Mapping[str, str], config: ChipConfig, ip: str) -> Path:
     lines = ["INPUT(clk)", "INPUT(rst)"]
     for channel in channels(ip, config).values():
-        fields = {channel.prefix + field for field, _ in channel.fields if channel.kind != "level"}
+        qualified = () if channel.kind == "level" else ("ready", *dict(channel.fields))
+        fields = {channel.prefix + field for field in qualified}
         for pin in channel.pins():
             valid = f"&{channel.prefix}valid" if pin.name in fields else "nullptr"
             lines.append(f"OUTPUT({pin.name}, {valid})" if pin.output else f"INPUT({pin.name})")
