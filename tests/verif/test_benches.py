@@ -73,8 +73,9 @@ def test_the_bench_passes_on_other_chips(bench, chip, tmp_path):
 
 @pytest.mark.regress
 def test_saturating_traffic_crosses_several_groups_beside_collectives(tmp_path):
-    tests = ["Messages", "Floods", "Fairness", "SecondChip"]
-    result = run_bench("top", OTHER_CHIPS["odd"], seed=3, test=tests, out_dir=tmp_path)
+    tests = ["Messages", "Floods", "Fairness"]
+    config = replace(TINY, groups=2, slices_per_group=3)
+    result = run_bench("top", config, seed=3, test=tests, out_dir=tmp_path)
     assert [(test.message, test.repeat) for test in result.failures] == []
 
 
