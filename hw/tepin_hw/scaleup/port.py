@@ -16,6 +16,8 @@ from .sender import FrameSender
 class ScaleUp(IP):
     """mesh -> sender -> MAC, and MAC -> receiver -> a queue for each network -> mesh."""
 
+    module_name = "scaleup"
+
     def __init__(self, config: ChipConfig) -> None:
         super().__init__("scaleup", config)
 
