@@ -30,7 +30,15 @@ values: .word 0x3f804000, 0x40403f00, 0xbf803e80, 0x41203fc0, 0x3f803f80, 0xc000
 products: .space 64
 """
 # A bench that is not named here runs its first test.
-SMOKE = {"core": "Stop", "l1": "PartialWrites", "network": "Values", "slice": "Collectives"}
+SMOKE = {
+    "core": "Stop",
+    "l1": "PartialWrites",
+    "network": "Values",
+    "slice": "Collectives",
+    "remote": "Empty",
+    "mesh": "Blocked",
+    "scaleup": "Foreign",
+}
 
 
 def on_icarus(bench, out_dir, **options):
