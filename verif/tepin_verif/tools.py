@@ -43,8 +43,8 @@ _RECIPES = {
         ("verilator ==5.052", "make", "ccache", "zlib", "lz4-c"),
         "simulating the RTL",
     ),
-    "yosys": _Recipe("yosys", "-V", (0, 40), "0.40", ("yosys ==0.69",), "synthesis checks"),
-    "icarus": _Recipe("iverilog", "-V", (12, 0), "12.0", ("iverilog ==13_0",), "a second Verilog compiler"),
+    "yosys": _Recipe("yosys", "-V", (0, 40), "0.40", ("yosys ==0.69",), "proofs"),
+    "icarus": _Recipe("iverilog", "-V", (12, 0), "12.0", ("iverilog ==13_0",), "a second simulator"),
 }
 TOOLS = tuple(_RECIPES)
 
