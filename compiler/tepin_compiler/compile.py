@@ -21,6 +21,7 @@ from .weights import WeightPiece
 MAX_ROWS = 128
 MAX_CONTEXT = 32768
 MAX_SEQUENCES = 1024
+MAX_SLICES = 2048  # each slice's code is generated apart, in about a quarter of a second
 DEFAULT_CONTEXT = 2048
 
 Progress = Callable[[str], None]
@@ -135,7 +136,11 @@ def compile_model(
     """
     chip, operands = load_config(config), operands_by_role(precision)
     check_chips(chips)
-    slice_count = chips * chip.slices
+    if (slice_count := chips * chip.slices) > MAX_SLICES:
+        raise InputError(
+            f"{chips} chips have {slice_count:,} slices, and a model is compiled for at most {MAX_SLICES:,}. "
+            f"Use --chips {MAX_SLICES // chip.slices} or fewer."
+        )
     _check_count("max_sequences", max_sequences, MAX_SEQUENCES)
     if type(base) is not int or not 0 <= base < chip.hbm_bytes or base % LINE_BYTES:
         raise InputError(f"base must be a multiple of {LINE_BYTES} inside a slice's HBM, not {base!r}")

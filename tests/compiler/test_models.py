@@ -9,6 +9,7 @@ import torch
 from tepin_compiler import PRECISIONS, compile_model
 from tepin_fsim import Simulator
 from tepin_spec.config import MAX_CHIPS, PRESETS
+from tepin_spec.errors import InputError
 from tepin_spec.program import Row
 from tepin_verif.golden import compare, golden_logits, twin_logits
 
@@ -135,6 +136,11 @@ def test_a_model_on_the_most_chips(host, random_model):
     program = compile_model(folder, CHIPS[1], "bf16", chips=MAX_CHIPS, max_context=64)
     tokens = tokens_for(program, 40)
     assert_as_close_as_the_twin(host(program).score(tokens, [39]), folder, tokens, "bf16")
+
+
+def test_a_system_of_too_many_slices_is_refused_before_the_model_is_read():
+    with pytest.raises(InputError, match="2,112 slices.*--chips 32 or fewer"):
+        compile_model("no/such-model", "jalapeno", chips=33)
 
 
 def test_steps_with_no_output_and_several_sequences_on_two_chips(host, random_model):
