@@ -3,7 +3,7 @@
 import argparse
 import json
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -30,7 +30,7 @@ def product(precision: str, config: ChipConfig, **shape: int) -> tuple[int, int,
 
 def _operand(stage: Stage, rows: int, columns: int) -> tl.Tile:
     values = np.random.default_rng(stage.index).standard_normal((rows, columns), np.float32)
-    return replace(stage.place(values, FP32), stream=True)
+    return stage.place(values, FP32)
 
 
 def all_reduce(
@@ -42,12 +42,13 @@ def all_reduce(
     """
 
     def kernel(stage: Stage) -> None:
-        source, out = _operand(stage, 1, count), stage.memory.buffer(1, count)
+        source = _operand(stage, 1, count)
+        out = source if resident else stage.memory.buffer(1, count)
         if resident:
             tl.copy(out, source)
             tl.wait_for(out)
         tl.barrier()
-        tl.all_reduce_sum(out, out if resident else source, scope)
+        tl.all_reduce_sum(out, source, scope)
 
     _, records = run_kernel(config, kernel, watch=("endpoint_cmd", "endpoint_done"))
     issues, results = [], []
