@@ -139,7 +139,7 @@ def test_a_model_on_the_most_chips(host, random_model):
 
 
 def test_a_system_of_too_many_slices_is_refused_before_the_model_is_read():
-    with pytest.raises(InputError, match="2,112 slices.*--chips 32 or fewer"):
+    with pytest.raises(InputError, match=r"2,112 slices.*--chips 32 or fewer"):
         compile_model("no/such-model", "jalapeno", chips=33)
 
 
