@@ -39,9 +39,10 @@ class CacheTest(base.BenchTest):
         # A bit changes with the one 12 above it, and the two cancel in a fold of 1, 2, 3, 4 or 6 bits.
         return [(first ^ (index << 8) * 0x1001) % total for index in range(count)]
 
-    def unit_ports(self, *, writes: bool = False) -> list[str]:
+    def unit_ports(self) -> list[str]:
+        """The units' read ports."""
         clients = self.rig.clients.items()
-        return [name for name, client in clients if client.writes == writes and name not in _CORE_PORTS]
+        return [name for name, client in clients if not client.writes and name not in _CORE_PORTS]
 
     def block(self, count: int) -> range:
         """Lines in a row from a multiple of the cache's size, away from the end of the HBM."""

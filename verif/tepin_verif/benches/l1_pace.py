@@ -31,6 +31,12 @@ class PaceTest(l1.CacheTest):
             data = self.random.randbytes(4) if self.rig.clients[port].writes else None
             yield Request(port, line * LINE_BYTES - self.random.randint(1, 3), 4, data)
 
+    def each_width(self) -> list[str]:
+        """One of the units' read ports of each width."""
+        ports = self.unit_ports()
+        self.random.shuffle(ports)
+        return list({self.rig.clients[port].width: port for port in ports}.values())
+
     async def rest(self) -> None:
         wires, start = self.context.wires, self.context.wires.cycle
         await wires.until(lambda: wires.cycle > max(start, wires.last_transfer) + 8, 20_000, "the L1 to rest")
@@ -54,7 +60,7 @@ class Rates(PaceTest):
     async def _from_hbm(self, latency: int, line_cycles: float) -> None:
         count = 128 + self.config.lines_in_flight
         self.rig.hbm.latency, self.rig.backlog = (latency, latency), count
-        for port in self.unit_ports():
+        for port in self.each_width():
             lines, limit = self.block(count)[::-1], latency + count * line_cycles / _SHARE
             await self.timed(f"{count} misses on {port}", self.whole(port, lines, stream=True), limit)
             await self.timed(
@@ -78,7 +84,7 @@ class FillsInFlight(PaceTest):
         most = min(self.config.lines_in_flight, self.rig.lines // 2)
         self.rig.backlog = 4 * self.rig.lines
         for port, count in (("fetch", _FETCH_FILLS),) * 2 + tuple((port, most) for port in self.unit_ports()):
-            for way in range(3):
+            for way in range(4):
                 lines = self.block(2 * count + 1)[:0:-1]
                 hits = self.whole(port, [lines[-1]] * self.random.randint(1, 30))
                 await self.play([*hits, *self.across(port, [lines[-2]] * (way % 2))])
@@ -88,7 +94,7 @@ class FillsInFlight(PaceTest):
             await self._prefetch(most)
 
     async def _fill(self, port: str, lines: Sequence[int], way: int) -> None:
-        """A request for each line, for each pair, or for the very end of each line."""
+        """A request for each line, for each pair, for the very end of each line, or two for each."""
         hbm, width = self.rig.hbm, self.rig.clients[port].width
         requests: Iterable[Request] = self.whole(port, lines)
         if way == 1:
@@ -96,7 +102,11 @@ class FillsInFlight(PaceTest):
             requests = self.across(port, lines[::2])
         elif way == 2:
             requests = (Request(port, (line + 1) * LINE_BYTES - width, width) for line in lines)
+        elif way == 3:
+            lines = lines[: len(lines) // 2]
+            requests = self.whole(port, (line for line in lines for _ in range(2)))
         hbm.hold = True
+        hbm.jam("ar", self.random.choice((1, 40)))
         hbm.fetches.clear()
         await self.play(requests, drain=False)
         await self.await_fills(lines, port)
@@ -127,7 +137,7 @@ class Refills(PaceTest):
 
     async def main(self) -> None:
         self.rig.backlog = 4 * self.rig.lines
-        for turn, port in enumerate(self.random.sample(self.unit_ports(), len(self.unit_ports()))):
+        for turn, port in enumerate(self.each_width()):
             await self._refill(port, pairs=turn % 2 == 1)
 
     async def _refill(self, port: str, *, pairs: bool) -> None:
@@ -154,7 +164,7 @@ class Lead(PaceTest):
     """The lead on a rising stream grows with its length, and a jump, a flush or hits give none (MEM-11)."""
 
     async def main(self) -> None:
-        for port in self.unit_ports():
+        for port in self.each_width():
             await self._run(port, self.block(_LONGEST_RUN + 50))
             await self._warm_run(port, self.block(24))
             await self._run(port, self.block(2))

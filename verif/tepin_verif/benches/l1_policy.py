@@ -143,7 +143,7 @@ class Prefetched(SetTest):
             await self.read(self.absent(), stream=stream)
         for line in lines:
             await self.read(line)
-        if not stream:
+        if lines and not stream:
             await self._abandon(lines, others)
 
     async def _abandon(self, lines: list[int], others: list[int]) -> None:
@@ -178,3 +178,19 @@ class BusyBank(SetTest):
         self.expect_within(f"{len(hits)} hits among prefetches (PORT-10)", start, len(hits) / 0.75)
         self.env.scoreboard.expect("fills started among hits (PORT-10)", self.fetches(cold), len(cold))
         await self.play([Flush()])
+
+
+@pyuvm.test()
+class WrittenBytes(l1.CacheTest):
+    """On any port, a lone read of bytes that were just written fetches nothing (MEM-11)."""
+
+    calm = True
+
+    async def main(self) -> None:
+        readers = [port for port, client in self.rig.clients.items() if not client.writes]
+        for port, line in zip(readers * 4, self.scattered(4 * len(readers)), strict=True):
+            address = line * LINE_BYTES + self.random.randrange(0, LINE_BYTES, _WORD)
+            await self.play([Request("store", address, _WORD, self.random.randbytes(_WORD))])
+            await self.play([Request(port, address, _WORD)])
+        await self.play([Flush()])
+        self.env.scoreboard.expect("fetches for written bytes (MEM-11)", self.rig.hbm.fetches.total(), 0)

@@ -126,6 +126,9 @@ class Corners(TensorTest):
                 given["d"] = corners.addends(self.random, self._result(job))
                 job = filled(self.random, replace(job.op, op=TensorOp.MMA_NT), Flavour.WIDE, given)
             yield job
+        for _ in range(10):
+            op = tensor_op(self.dense(), TensorOp.MM_NT, _E2M1_MODE, 16, 16, 64)
+            yield filled(self.random, op, Flavour.WIDE, corners.lopsided_blocks(self.random, 16, 16))
 
     def _result(self, job: Job) -> values.Bits:
         memory, command = SparseMemory(), Command.from_fields(Unit.TENSOR, job.op.command(self.random))

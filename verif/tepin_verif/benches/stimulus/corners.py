@@ -198,3 +198,17 @@ def tensor_operands(random: Random, mode: tuple[Format, Format], m: int, n: int,
         given[slot] = codes
         given[f"{slot}_scales"] = exponents.T.astype(np.uint32)
     return given
+
+
+def lopsided_blocks(random: Random, m: int, n: int) -> dict[str, Bits]:
+    """Two MXFP4 blocks: one small product, and a long sum so far below it that its last bits break ties."""
+    rng, lead = values.numpy_random(random), random.randrange(2)
+    a, b = (
+        values.codes(random, (rows, 2 * MX_BLOCK), values.Flavour.ORDINARY, Format.E2M1) for rows in (m, n)
+    )
+    leading = slice(lead * MX_BLOCK, (lead + 1) * MX_BLOCK)
+    a[:, leading] = 0
+    a[:, leading.start], b[:, leading.start] = (rng.choice((1, 1, 2, 3, 9, 10), rows) for rows in (m, n))
+    a_scales, b_scales = np.full((2, m), 110, np.uint32), np.full((2, n), 110, np.uint32)
+    a_scales[lead], b_scales[lead] = 110 + rng.integers(24, 33, m), 110 + rng.integers(0, 6, n)
+    return {"a": a, "b": b, "a_scales": a_scales, "b_scales": b_scales}
