@@ -7,7 +7,7 @@ signal on which they do not gets registers of its own, which moves the compariso
 import re
 import time
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
 
@@ -20,8 +20,8 @@ from .assumptions import legal_values
 from .miter import Miter, Original
 from .netlist import netlist_of
 
-_METHOD_SECONDS = 12
-_ENGINE_SECONDS = 3
+_METHOD_SECONDS = 16
+_ENGINE_SECONDS = 4
 _NEARBY_CYCLES = 2
 _ENGINES = ("pdr -t", "scleanup; &get; &scorr; &put; print_miter; pdr")
 # PDR gives no verdict on an output that is already the constant 0, which `print_miter` counts under U.
@@ -71,9 +71,11 @@ class Prover:
         if not miter.points:
             return Finding("structure")
         self._deadline = time.process_time() + _ENGINE_SECONDS
-        self._write(miter, merged=True, depth=0)
-        if _PROVED.search(self._abc("scleanup; ifraig; iprove")):
-            return Finding("registers")
+        if not self._simulate(miter):
+            self._write(miter, merged=True, depth=0)
+            self._deadline = time.process_time() + _ENGINE_SECONDS
+            if _PROVED.search(self._abc("scleanup; ifraig; iprove")):
+                return Finding("registers")
         if (finding := self._search(partial(self._original.tainted, number))).proof:
             return finding
         return self._search(partial(self._original.exact, number))
@@ -95,13 +97,15 @@ class Prover:
 
     def _differing(self, miter: Miter) -> set[str] | None:
         """Some points at which a difference can be reached, or None if it is proved that none can."""
-        # Most reasons lie near the fault, and the registers further back can be left free.
-        self._write(miter, merged=True, depth=_NEARBY_CYCLES)
-        if _PROVED.search(self._abc(_ENGINES[0])):
-            return None
-        self._write(miter, merged=False)
-        if seen := _points(miter, self._abc("sim3 -a -F 50 -W 2 -R 4")):
+        if seen := self._simulate(miter):
             return seen
+        # Most reasons lie near the fault or in the control logic, and other registers can be left free.
+        control = {at: each for at, each in miter.registers.items() if at not in self._original.datapath}
+        for kept, depth in ((control, _NEARBY_CYCLES), (control, None), (miter.registers, _NEARBY_CYCLES)):
+            self._write(replace(miter, registers=kept), merged=True, depth=depth)
+            if _PROVED.search(self._abc(_ENGINES[0])):
+                return None
+        self._write(miter, merged=False)
         for engine in _ENGINES:
             output = self._abc(f"orpos; {engine}")
             if _PROVED.search(output):
@@ -111,6 +115,10 @@ class Prover:
                 # ABC crashes if it has -a without -x.
                 return _points(miter, self._abc(f"bmc3 -a -x -S {frame} -F {frame + 1} -C 10000"))
         return set()
+
+    def _simulate(self, miter: Miter) -> set[str]:
+        self._write(miter, merged=False)
+        return _points(miter, self._abc("sim3 -a -F 50 -W 1 -R 2"))
 
     def _write(self, miter: Miter, *, merged: bool, depth: int | None = None) -> None:
         graph, outputs = self._original.graph, list(miter.points.values())

@@ -1,7 +1,7 @@
 """The IP as designed beside one mutant of it, sharing all the logic in which they agree."""
 
 import heapq
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, partial, reduce
@@ -13,6 +13,7 @@ from .netlist import Netlist
 
 _SELECT = "mutant_select.number"
 _RESET_ODDS_BITS = 10
+_NARROW_BITS = 8
 _RAM_ENABLES = {"read_address": "read_enable", "write_address": "write_enable", "write_data": "write_enable"}
 Lookup = Callable[[int], int]
 """Gives the graph's literal for one of the netlist's."""
@@ -79,6 +80,13 @@ class Original:
             self._value(latch): Register(self._value(following), starts[latch])
             for latch, following in netlist.following.items()
         }
+        widths = Counter(netlist.words.values())
+        self.datapath = {
+            self._value(latch)
+            for latch, word in netlist.words.items()
+            if widths[word] > _NARROW_BITS and starts[latch] > TRUE
+        }
+        """The registers of wide signals that have no reset."""
 
     def exact(self, number: int, apart: Collection[str]) -> Miter:
         """The mutant has registers of its own for the signals in `apart`."""
@@ -95,7 +103,8 @@ class Original:
         multiplier to see that clean operands give a clean product.
         """
         own, mutated = self._own(number, apart), self._changed(self._constants(number))
-        flags = {latch >> 1: self._variable("copy", latch) for latch in own}
+        groups = self._groups(own)
+        flags = {at >> 1: self._variable("copy", group[0]) for group in groups for at in group}
         reads: dict[int, int] = {}
         while True:
             difference = partial(self._may_differ, mutated, self._taints(mutated, flags | reads))
@@ -105,10 +114,20 @@ class Original:
             reads = found
         misreset = self._own(number, ())
         added = {
-            flags[at >> 1]: Register(difference([self._netlist.following[at]]), int(at in misreset))
-            for at in own
+            flags[group[0] >> 1]: Register(
+                difference([self._netlist.following[at] for at in group]), int(not misreset.isdisjoint(group))
+            )
+            for group in groups
         }
         return self._miter(difference, own, added)
+
+    def _groups(self, latches: Collection[int]) -> list[list[int]]:
+        """The registers that share a flag: all those of a wide signal, which saves a lemma for each bit."""
+        words: dict[str, list[int]] = defaultdict(list)
+        for latch in sorted(latches):
+            words[self._netlist.words[latch]].append(latch)
+        narrow = [[latch] for word in words.values() if len(word) <= _NARROW_BITS for latch in word]
+        return narrow + [word for word in words.values() if len(word) > _NARROW_BITS]
 
     def _confine(self, pin: str, legal: Collection[int]) -> None:
         """A legal value passes as it is, so none is lost. The least takes the place of any other."""
