@@ -122,3 +122,33 @@ class Resets(l1.CacheTest):
             if self.random.random() < 0.4:
                 await self.play([Flush()])
             await self.play([*self.traffic(40, lines), Flush()])
+
+
+@pyuvm.test()
+class Runs(l1.CacheTest):
+    """Narrow ports send adjacent requests, with gaps, jumps, pauses and bad lines (PORT-4, PORT-5)."""
+
+    async def main(self) -> None:
+        clients = self.rig.clients
+        narrow = [port for port, client in clients.items() if client.width < LINE_BYTES]
+        ports = narrow + [port for port in narrow if port.startswith("endpoint")] * 3
+        for turn in range(6):
+            lines = self.block(16)
+            self.rig.hbm.bad_reads = set(self.random.sample(lines[:8], 2 * (turn % 2)))
+            self.rig.backlog = self.random.choice((1, 12, 64))
+            for port in self.random.choices(ports or list(clients), k=12):
+                await self.play(self._run(port, lines), drain=self.random.random() < 0.4)
+            await self.play([*self.traffic(20, lines), Flush()])
+
+    def _run(self, port: str, lines: range) -> Iterator[Request]:
+        random, client = self.random, self.rig.clients[port]
+        start, stream = lines[0] * LINE_BYTES, random.random() < 0.3
+        address = start + random.randrange(0, 4 * LINE_BYTES, random.choice((1, 4, client.width, LINE_BYTES)))
+        odd = random.choice((0, 0.1, 0.3))
+        for _ in range(random.randint(1, 24)):
+            size = random.randint(1, client.width) if random.random() < odd else client.width
+            yield Request(port, address, size, random.randbytes(size) if client.writes else None, stream)
+            address += size
+            if random.random() < odd:
+                step = random.choice((1, 4, -1, -size, client.width, LINE_BYTES, -LINE_BYTES))
+                address, stream = max(start, address + step), random.random() < 0.3
