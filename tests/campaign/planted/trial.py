@@ -8,7 +8,7 @@ from pytest import MonkeyPatch
 import tepin
 from tepin_compiler import compile_model
 from tepin_spec.config import PRESETS
-from tepin_verif.benches import run_bench, runner
+from tepin_verif.benches import process, run_bench
 from tepin_verif.build import emitted_verilog, targets
 from tepin_verif.comparisons.benches import judge_ips, judge_top
 from tepin_verif.comparisons.result import COMPARISONS, not_run
@@ -98,11 +98,11 @@ def _wrapped_verilog(config, ip, **options):
 
 
 def _plant_in_benches(patch, name):
-    environment = runner._environment
+    environment = process.environment
 
     def with_the_hook(*arguments):
         variables = environment(*arguments)
         modules = f"{__package__}.bench_hook,{variables['COCOTB_TEST_MODULES']}"
         return variables | {"COCOTB_TEST_MODULES": modules, "PLANTED_FAULT": name}
 
-    patch.setattr(runner, "_environment", with_the_hook)
+    patch.setattr(process, "environment", with_the_hook)
