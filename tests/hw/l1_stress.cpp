@@ -38,6 +38,8 @@ struct Traffic {
     long size = option("size", 0), sequential = option("sequential", 0), one_set = option("one_set", 0);
     long idle = option("idle", 0), stall = option("stall", 0), stream = option("stream", 0);  // Percentages.
     long bad_every = option("bad_every", 0);
+    long adjacent = option("adjacent", 0);  // The percentage of requests that start where the last one ended.
+    long write_shift = option("write_shift", 0);  // How far above the reads the sequential writes are.
 
     uint32_t line(long index) const { return one_set ? SAME_SET[index] : base + index * stride; }
     bool is_bad(uint32_t address) const { return bad_every && address / LINE % bad_every == 3; }
@@ -55,6 +57,7 @@ struct Port {
     uint8_t *valid, *ready, *size, *stream, *data, *resp_valid, *resp_ready, *error;
     uint32_t* address;
     long left = 0, sent = 0;
+    uint32_t last_end = 0;
     bool offering = false, frozen = false;
     std::deque<Request> open;
 
@@ -68,7 +71,10 @@ struct Port {
     void offer(int id) {
         Request next{0, traffic.size ? uint32_t(traffic.size) : width};
         if (traffic.sequential) {
-            next.address = traffic.line(sent % traffic.lines);
+            next.address = traffic.line(sent % traffic.lines) + write * traffic.write_shift;
+        } else if (traffic.adjacent && chance(traffic.adjacent)) {
+            next.address = last_end;
+            if (chance(10)) next.size = 1 + rng() % width;
         } else {
             next.address = traffic.line(rng() % traffic.lines) + (chance(50) ? rng() % LINE : 0);
             if (chance(60)) next.size = 1 + rng() % width;
@@ -91,7 +97,7 @@ struct Port {
             memcpy(next.data.data(), &truth[next.address], next.size);
             *stream = chance(traffic.stream);
         }
-        *address = next.address, *size = next.size;
+        *address = next.address, *size = next.size, last_end = end;
         open.push_back(next), offering = true, left--, sent++;
     }
 

@@ -2,6 +2,7 @@
 
 import json
 import subprocess
+from collections import Counter
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
@@ -11,7 +12,7 @@ from amaranth import Const, Module, Signal
 from amaranth.sim import Simulator
 
 from tepin_hw.memory.geometry import Geometry
-from tepin_spec.config import PRESETS
+from tepin_spec.config import LINE_BYTES, PRESETS
 from tepin_spec.ports import channels
 from tepin_verif.build import emitted_verilog
 from tepin_verif.build.verilator import Job, verilate
@@ -95,6 +96,46 @@ def test_address_inverts_the_hash(simulate, preset):
             assert len(sets) >= geometry.sets
 
     simulate(m, testbench, clocked=False)
+
+
+@pytest.mark.parametrize("stride", [1, 2, 4, 8, 16, 32, 64])
+def test_rows_spread_over_the_banks_and_sets_of_a_full_size_slice(simulate, stride):
+    """One line from each of as many rows as there are sets."""
+    geometry = Geometry.of(PRESETS["slice"])
+    m, line, place = Module(), Signal(26), Signal(geometry.lookup)
+    m.d.comb += geometry.locate(line, place)
+    rows, banks, sets = geometry.banks * geometry.sets, Counter(), Counter()
+
+    async def testbench(ctx):
+        for row in range(rows):
+            ctx.set(line, row * stride)
+            found = ctx.get(place)
+            banks[found.bank] += 1
+            sets[found.bank, found.set] += 1
+
+    simulate(m, testbench, clocked=False)
+    assert (len(banks), len(sets)) == (geometry.banks, rows)
+
+
+@pytest.mark.parametrize("config", CONFIGS)
+@pytest.mark.parametrize("pace", ["", "idle=0 stall=0 stream=0", "idle=0 stall=80 stream=100"])
+def test_gathered_requests_match_flat_memory(config, pace):
+    """PORT-4 to PORT-6 and MEM-7, in runs that end at gaps, jumps, short requests and failed lines."""
+    traffic = "all=100 endpoint_read=3000 endpoint_write=3000 go flush"
+    _, runs, _ = run(config, f"lines=300 adjacent=85 {ROUGH} {pace} scramble {traffic}")
+    assert runs["errors"] > 0
+
+
+@pytest.mark.parametrize("config", ROOMY)
+def test_the_endpoint_reads_and_writes_at_its_full_rate_at_once(config):
+    """Whichever banks the two streams meet in: the writes start at each flit of 16 lines."""
+    width = config.link_bytes_per_cycle
+    count = 48 * LINE_BYTES // width
+    streams = f"endpoint_read={count} endpoint_write={count} go"
+    shifts = range(64 * LINE_BYTES, 80 * LINE_BYTES, width)
+    script = " ".join(f"write_shift={shift} {streams}" for shift in shifts)
+    _, *phases = run(config, f"sequential=1 lines=128 load=128 go lines={count} stride={width} {script}")
+    assert max(phase["cycles"] for phase in phases) <= count + 10
 
 
 @pytest.mark.parametrize("config", CONFIGS)

@@ -65,13 +65,19 @@ class Geometry:
         above_bank = line[self.bank_bits :]
         return [
             message.bank.eq(_fold(line, self.bank_bits)),
-            message.set.eq(_fold(above_bank, self.set_bits)),
+            message.set.eq(above_bank[: self.set_bits] ^ self._scramble(above_bank[self.set_bits :])),
             message.tag.eq(above_bank[self.set_bits :]),
         ]
 
+    def _scramble(self, tag: Value) -> Value:
+        """A tag's part in its set. Folded at the bank's own width, it would cancel its part in the bank."""
+        if self.set_bits == self.bank_bits:
+            return _fold(tag, 2 * self.set_bits)[self.set_bits :]
+        return _fold(tag, self.set_bits)
+
     def address(self, bank: Value, set_index: Value, tag: Value) -> Value:
         """The inverse of `locate`, as a byte address."""
-        above_bank = Cat(set_index ^ _fold(tag, self.set_bits), tag)
+        above_bank = Cat(set_index ^ self._scramble(tag), tag)
         return Cat(bank ^ _fold(above_bank, self.bank_bits), above_bank).shift_left(OFFSET_BITS)
 
     @property

@@ -61,19 +61,22 @@ class L1(IP):
         writers, readers = [], []
         for name in (name.removesuffix("_req") for name in self.channels if name.endswith("_req")):
             request, response = self.port(f"{name}_req"), self.port(f"{name}_resp")
+            # A collective reads and writes at the link's full rate at once, and cannot make up a lost cycle.
+            gathers = name.startswith("endpoint_") and self.config.link_bytes_per_cycle < LINE_BYTES
             port: WritePort | ReadPort
             if "data" in request.payload.shape().members:
                 width = len(request.p.data) // 8
-                writers.append(port := place(m, name, WritePort, self._geometry, width=width))
+                writers.append(
+                    port := place(m, name, WritePort, self._geometry, width=width, gathers=gathers)
+                )
             elif "data" in response.payload.shape().members:
                 width = len(response.p.data) // 8
                 # Half as many again as the fills, since a request often shares its line with the last.
                 lookahead = _CORE_LOOKAHEAD.get(name, self._fill_limit * 3 // 2)
                 reads_ahead = self.config.prefetch and name not in _CORE_LOOKAHEAD
                 hbm_lines = self.config.hbm_bytes // LINE_BYTES if reads_ahead else 0
-                port = place(
-                    m, name, ReadPort, self._geometry, width=width, lookahead=lookahead, hbm_lines=hbm_lines
-                )
+                reach = {"lookahead": lookahead, "hbm_lines": hbm_lines}
+                port = place(m, name, ReadPort, self._geometry, width=width, gathers=gathers, **reach)
                 readers.append(port)
             else:
                 continue

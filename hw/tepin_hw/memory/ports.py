@@ -11,6 +11,7 @@ from tepin_spec.config import LINE_BYTES
 
 from ..interfaces import members
 from ..lib.queues import Fifo, RamFifo, fires
+from .gather import Gatherer, ReadSplitter, answer_writes, last_member
 from .geometry import LINE_BITS, Geometry
 from .lookahead import Lookahead
 from .sequencer import REQUEST, SLOTS, Sequencer, bank_link
@@ -24,18 +25,32 @@ def _bits(byte_count: Value) -> Value:
     return byte_count.shift_left(3)
 
 
+def _requests(m: Module, client: Any, width: int, gathers: bool) -> Any:
+    """The client's requests, or their gatherings."""
+    if not gathers:
+        return wiring.flipped(client)
+    m.submodules.gatherer = gatherer = Gatherer(client.payload.shape(), width)
+    wiring.connect(m, wiring.flipped(client), gatherer.input)
+    return gatherer.output
+
+
 class ReadPort(wiring.Component):
     """A read port of `width` bytes, which answers a hit in four cycles.
 
     With a `lookahead`, that many more requests can wait, and `hint` asks for their lines. An access goes
     only when its response has room, so a client that stalls holds nothing in any bank (PORT-6).
     With `hbm_lines`, the size of the HBM, it also reads ahead of a stream until told to `forget` it.
+    One that `gathers` serves adjacent requests in a line as one (see `Gatherer`).
     """
 
-    def __init__(self, geometry: Geometry, *, width: int, lookahead: int, hbm_lines: int = 0) -> None:
+    def __init__(
+        self, geometry: Geometry, *, width: int, lookahead: int, hbm_lines: int = 0, gathers: bool = False
+    ) -> None:
         self._geometry, self._width, self._lookahead = geometry, width, lookahead
-        self._hbm_lines = hbm_lines
-        self.module_name = f"l1_read{width}" + (f"_ahead{lookahead}" if lookahead else "")
+        self._hbm_lines, self._gathers = hbm_lines, gathers
+        self.module_name = (
+            f"l1_read{width}" + "_gather" * gathers + (f"_ahead{lookahead}" if lookahead else "")
+        )
         hints = {"hint": Out(stream.Signature(geometry.lookup)), "forget": In(1)} if lookahead else {}
         super().__init__(
             {
@@ -49,13 +64,13 @@ class ReadPort(wiring.Component):
     def elaborate(self, platform: object) -> Module:
         m = Module()
         m.submodules.sequencer = sequencer = Sequencer(self._geometry, write=False)
-        m.submodules.responses = responses = Fifo(self.client_resp.payload.shape(), SLOTS)
+        request = _requests(m, self.client_req, self._width, self._gathers)
+        responses = self._queue_responses(m, sequencer.served)
         wiring.connect(m, sequencer.link, wiring.flipped(self.link))
-        wiring.connect(m, responses.output, wiring.flipped(self.client_resp))
         if self._lookahead:
-            self._queue_requests(m, sequencer, finished=responses.input.valid)
+            self._queue_requests(m, request, sequencer, finished=responses.input.valid)
         else:
-            wiring.connect(m, wiring.flipped(self.client_req), sequencer.request)
+            wiring.connect(m, request, sequencer.request)
         m.d.comb += [
             sequencer.room.eq(sequencer.unanswered + responses.level < SLOTS),
             responses.input.valid.eq(sequencer.served.valid & sequencer.served.p.last),
@@ -64,12 +79,23 @@ class ReadPort(wiring.Component):
         ]
         return m
 
-    def _queue_requests(self, m: Module, sequencer: Sequencer, finished: Value) -> None:
+    def _queue_responses(self, m: Module, served: Any) -> Fifo:
+        shape, sink = self.client_resp.payload.shape(), wiring.flipped(self.client_resp)
+        if self._gathers:
+            m.submodules.splitter = splitter = ReadSplitter(shape, self._width)
+            wiring.connect(m, splitter.output, sink)
+            shape, sink = splitter.gathering, splitter.input
+        m.submodules.responses = responses = Fifo(shape, SLOTS)
+        wiring.connect(m, responses.output, sink)
+        if self._gathers:
+            m.d.comb += responses.input.p.last.eq(last_member(served.p.size, self._width))
+        return responses
+
+    def _queue_requests(self, m: Module, request: Any, sequencer: Sequencer, finished: Value) -> None:
         """Requests go straight to the sequencer while it keeps up, and through the backlog otherwise."""
         m.submodules.backlog = backlog = RamFifo(REQUEST, self._lookahead)
         m.submodules.scout = scout = Lookahead(self._geometry, self._lookahead, self._hbm_lines)
         wiring.connect(m, scout.hint, wiring.flipped(self.hint))
-        request = self.client_req
         taken = Signal()
         m.d.comb += [
             request.ready.eq(backlog.input.ready),
@@ -95,27 +121,34 @@ class ReadPort(wiring.Component):
         with m.If(served.valid & ~part.last):
             m.d.sync += previous_end.eq(self.line[-width:])
         first_line = Mux(part.second, previous_end.shift_left(LINE_BITS - width), self.line)
-        wanted = Const(2**width - 1) >> _bits((self._width - part.size)[:6])
-        return Cat(first_line, self.line[:width]).bit_select(_bits(part.offset), width) & wanted
+        most = LINE_BYTES if self._gathers else self._width
+        wanted = Const(256**most - 1) >> _bits((most - part.size)[:6])
+        return Cat(first_line, self.line[:width]).bit_select(_bits(part.offset), 8 * most) & wanted
 
 
 class WritePort(wiring.Component):
-    """A write port of `width` bytes. `store` holds an access's bytes in the cycle after it is taken."""
+    """A write port of `width` bytes. `store` holds an access's bytes in the cycle after it is taken.
 
-    def __init__(self, geometry: Geometry, *, width: int) -> None:
-        self._geometry, self._width = geometry, width
-        self.module_name = f"l1_write{width}"
+    One that `gathers` stores adjacent requests in a line as one (see `Gatherer`).
+    """
+
+    def __init__(self, geometry: Geometry, *, width: int, gathers: bool = False) -> None:
+        self._geometry, self._width, self._gathers = geometry, width, gathers
+        self.module_name = f"l1_write{width}" + "_gather" * gathers
         store = {"link": Out(bank_link(geometry)), "store": Out(LINE_BITS)}
         super().__init__({**_client(ports.write_port("client", width)), **store})
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
         m.submodules.sequencer = sequencer = Sequencer(self._geometry, write=True)
-        m.submodules.slots = slots = memory.Memory(shape=8 * self._width, depth=SLOTS, init=[])
+        request = _requests(m, self.client_req, self._width, self._gathers)
+        m.submodules.slots = slots = memory.Memory(shape=len(request.p.data), depth=SLOTS, init=[])
         write = slots.write_port()
         current = slots.read_port(domain="comb")
         wiring.connect(m, sequencer.link, wiring.flipped(self.link))
-        request = self.client_req
+        answers = sequencer.served.valid & sequencer.served.p.last
+        if self._gathers:
+            answers = answer_writes(m, answers, sequencer.served.p.size, self._width)
         m.d.comb += [
             sequencer.request.valid.eq(request.valid),
             sequencer.request.p.address.eq(request.p.address),
@@ -125,7 +158,7 @@ class WritePort(wiring.Component):
             write.addr.eq(sequencer.tail),
             write.data.eq(request.p.data),
             current.addr.eq(sequencer.cursor),
-            self.client_resp.valid.eq(sequencer.served.valid & sequencer.served.p.last),
+            self.client_resp.valid.eq(answers),
             self.client_resp.p.error.eq(sequencer.error),
         ]
         self._align(m, sequencer, current.data)
