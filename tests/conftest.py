@@ -1,5 +1,6 @@
 import json
 import os
+import signal
 import subprocess
 import sys
 
@@ -8,6 +9,9 @@ import pytest
 # Tests run two at a time, so each keeps to one core.
 if "PYTEST_XDIST_WORKER" in os.environ:
     os.environ.setdefault("OMP_NUM_THREADS", "1")
+
+# A shell starts a background job with SIGINT ignored, and what a test interrupts would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
