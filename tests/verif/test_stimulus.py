@@ -128,10 +128,11 @@ def test_a_program_that_ends_otherwise_than_written_is_refused():
         run(TINY, replace(programs.fresh_state_program(TINY), trap=Cause.BREAKPOINT))
 
 
-def test_a_scalar_program_holds_every_instruction():
+def test_a_scalar_program_holds_every_risc_v_instruction():
     _, code = scalar_program(Random(4), 0x1000, 2000).image[0]
     words = (decode(int.from_bytes(code[at : at + 4], "little")) for at in range(0, len(code), 4))
-    assert {word[0] for word in words if word} == set(SCALAR_INSTRUCTIONS)
+    # `wait` needs a peer, so it is in the programs that have one.
+    assert {word[0].name for word in words if word} == {each.name for each in SCALAR_INSTRUCTIONS} - {"wait"}
 
 
 def test_a_tile_program_is_dense_in_each_hazard():
