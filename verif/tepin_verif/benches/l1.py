@@ -145,7 +145,9 @@ class HostWrites(CacheTest):
     def stimulus(self) -> Iterator[Transaction]:
         lines = self.lines(12)
         for _ in range(3):
-            yield from self.traffic(80, lines)
+            # Random traffic dirties nearly every line that it meets, so the last lines are only read.
+            yield from self.traffic(80, lines[:8])
+            yield from self.whole("tensor0_read", lines)
             yield Flush()
             self.host_writes(lines)
 
