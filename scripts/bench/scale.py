@@ -13,7 +13,7 @@ from workloads import Stage, matmul, report, run_kernel
 from tepin_compiler import PRECISIONS
 from tepin_compiler import language as tl
 from tepin_compiler.precision import FP32
-from tepin_spec.config import LINE_BYTES, ChipConfig, load_config
+from tepin_spec.config import ChipConfig, load_config
 from tepin_spec.isa import SCOPE_SHIFT, Collective, Scope
 
 _WORD_BYTES = 4
@@ -91,9 +91,7 @@ class Figure:
 
 FIGURES = {
     **{f"mode-{mode}": Figure("slice", partial(product, name, **_RAGGED)) for mode, name in _MODES.items()},
-    # Rows that are 16 lines apart meet in a few of the L1's sets, so the first leaves a line between them.
-    "matmul-256": Figure("slice", partial(product, "mxfp8", **_LARGE, gap=LINE_BYTES), least_share=0.80),
-    "matmul-256-dense": Figure("slice", partial(product, "mxfp8", **_LARGE)),
+    "matmul-256": Figure("slice", partial(product, "mxfp8", **_LARGE), least_share=0.80),
     "collectives": Figure("wide", every_collective),
     "allreduce-64": Figure("wide", partial(all_reduce, Scope.CHIP, 64), most_cycles=100),
     "allreduce-64-group": Figure("wide", partial(all_reduce, Scope.GROUP, 64)),

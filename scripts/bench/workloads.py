@@ -99,10 +99,7 @@ class Stage:
         self.memory = Memory(config, index, base=_CODE_BYTES)
         self.segments: list[Segment] = []
 
-    def place(self, values: np.ndarray, encoding: Encoding, gap: int = 0) -> tl.Tile:
-        """Each row is followed by `gap` elements, which nothing reads."""
-        if gap:
-            return self.place(np.pad(values, ((0, 0), (0, gap))), encoding)[:, : values.shape[1]]
+    def place(self, values: np.ndarray, encoding: Encoding) -> tl.Tile:
         rows, columns = values.shape
         format = encoding.format
         if encoding.rule is None:
@@ -137,19 +134,17 @@ def run_kernel(
         return checked_run(fsim, program, watch)
 
 
-def _multiply(a: np.ndarray, b: np.ndarray, operands: Operands, gap: int, stage: Stage) -> None:
+def _multiply(a: np.ndarray, b: np.ndarray, operands: Operands, stage: Stage) -> None:
     share = Shares.even(len(b), stage.config.slices).of(stage.index)
-    x = stage.place(a, operands.activation, gap)
-    weight = stage.place(b[share.start : share.stop], operands.weight, gap)
+    x = stage.place(a, operands.activation)
+    weight = stage.place(b[share.start : share.stop], operands.weight)
     out = stage.memory.buffer(len(a), known(weight.rows))
     parallel_matmul(out, x, replace(weight, stream=True).T, Units.of(stage.config))
 
 
-def matmul(
-    config: ChipConfig, operands: Operands, *, m: int, k: int, n: int, gap: int = 0
-) -> tuple[int, Work]:
+def matmul(config: ChipConfig, operands: Operands, *, m: int, k: int, n: int) -> tuple[int, Work]:
     """The compiler's kernel alone, from a cold L1 to the result in HBM. The slices share the columns."""
     generator = np.random.default_rng(0)
     a, b = (generator.standard_normal((count, k), np.float32) for count in (m, n))
-    cycles, _ = run_kernel(config, partial(_multiply, a, b, operands, gap))
+    cycles, _ = run_kernel(config, partial(_multiply, a, b, operands))
     return cycles, product_work(m, b.size, operands)

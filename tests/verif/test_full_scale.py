@@ -19,14 +19,10 @@ pytestmark = pytest.mark.regress
 BENCH = Path(__file__).parents[2] / "scripts" / "bench"
 
 
-def missed(reason):
-    """A target that the chip does not reach. A run that differs from fsim still fails."""
-    return pytest.mark.xfail(raises=AssertionError, strict=True, reason=reason)
-
-
 def measure(row):
     output = subprocess.check_output([sys.executable, BENCH, "scale", "--json", "--rows", row])
     (result,) = json.loads(output)["results"]
+    print(result)
     assert result["cycles"] >= result["floor"] > 0
     return result
 
@@ -36,7 +32,8 @@ def test_a_matmul_on_a_full_size_slice(mode):
     assert measure(f"mode-{mode}")["config"] == "slice"
 
 
-@missed("78.9%: the L1 does not keep A between tiles")
+# A run that differs from fsim raises another error, and still fails.
+@pytest.mark.xfail(raises=AssertionError, strict=True, reason="79%: the L1 does not keep A between tiles")
 def test_a_large_matmul_nears_the_roofline():
     result = measure("matmul-256")
     assert result["floor"] == 256 * 1024 * 1920 // (15 * 64 * 16)
@@ -52,7 +49,7 @@ def test_all_reduce_latency(scope):
     assert measure(f"allreduce-64{scope}")["cycles"] <= 100
 
 
-@pytest.mark.parametrize("scope", [pytest.param("", marks=missed("74.9% on the whole chip")), "-group"])
+@pytest.mark.parametrize("scope", ["", "-group"])
 def test_all_reduce_bandwidth(scope):
     assert measure(f"allreduce-3k{scope}")["share"] >= 0.90
 
