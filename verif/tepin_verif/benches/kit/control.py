@@ -94,6 +94,7 @@ class ProgramDriver(base.Driver):
             await context.wires.reset()  # PORT-8: the index is constant
         await run_or_shrink(context, [transaction], self._attempt, context.wires.reset)
         if rig.status.get("state") != State.HALTED or transaction.stop_after is not None:
+            await context.wires.reset()  # PORT-8: a packet may still be on its way from the old seat
             rig.take(Seat(context.random.randrange(context.config.slices)))
             await context.wires.reset()
 
