@@ -15,7 +15,7 @@ from tepin_verif.reports.divergence import facts_of, figure, short_name, value_t
 
 from ..api.arguments import DEFAULT_MODEL
 from . import options
-from .output import Failed, print_json, print_table, progress, say, say_replaced
+from .output import conclude, print_table, progress, say, say_replaced
 
 _ELEMENTS_SHOWN, _REGIONS_SHOWN = 4, 12
 
@@ -79,12 +79,7 @@ def diverge(
         replace=options.replacements(replace),
         progress=progress,
     )
-    if json:
-        print_json(asdict(result))
-    else:
-        _summarise(result, out)
-    if not result.passed:
-        raise Failed
+    conclude(result, out, _summarise, json=json)
 
 
 def _summarise(result: tepin.Divergence, out: Path) -> None:

@@ -1,6 +1,5 @@
 """The command `mutate`."""
 
-from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
 
@@ -11,7 +10,7 @@ from tepin_spec.ports import IPS
 
 from ..api.mutation import DEFAULT_BENCH_SEEDS, REPORT
 from . import options
-from .output import Failed, print_json, print_table, progress, say
+from .output import conclude, print_table, progress, say
 
 
 def mutate(
@@ -43,12 +42,7 @@ def mutate(
         scheduler=scheduler,
         progress=progress,
     )
-    if json:
-        print_json(asdict(result))
-    else:
-        _summarise(result, out)
-    if not result.passed:
-        raise Failed
+    conclude(result, out, _summarise, json=json)
 
 
 def _summarise(result: tepin.Mutation, out: Path) -> None:

@@ -5,6 +5,8 @@ import re
 import sys
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import asdict
+from pathlib import Path
 from typing import Any
 
 from rich.console import Console
@@ -51,3 +53,13 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None
 def say_replaced(replaced: Mapping[str, str], tell: Callable[[str], None] = say) -> None:
     for ip, origin in replaced.items():
         tell(f"The {ip} is replaced by {origin}")
+
+
+def conclude(result: Any, out: Path, summarise: Callable[[Any, Path], None], *, json: bool) -> None:
+    """Prints a job's result as JSON or as a summary, and fails the command unless it `passed`."""
+    if json:
+        print_json(asdict(result))
+    else:
+        summarise(result, out)
+    if not result.passed:
+        raise Failed

@@ -1,6 +1,5 @@
 """The command `prove`."""
 
-from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
 
@@ -11,7 +10,7 @@ from tepin_verif.formal import CPU_SECONDS, Proof
 
 from ..api.proofs import REPORT, select
 from . import options
-from .output import Failed, print_json, print_table, progress, say
+from .output import conclude, print_json, print_table, progress, say
 
 
 def prove(
@@ -30,12 +29,7 @@ def prove(
         _list(select(names or ()), json)
         return
     result = tepin.prove(names or (), out=out, cpu_seconds=cpu_seconds, progress=progress)
-    if json:
-        print_json(asdict(result))
-    else:
-        _summarise(result, out)
-    if not result.passed:
-        raise Failed
+    conclude(result, out, _summarise, json=json)
 
 
 def _list(proofs: list[Proof], json: bool) -> None:

@@ -1,6 +1,5 @@
 """The command `verify`."""
 
-from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
 
@@ -11,7 +10,7 @@ from tepin_verif.comparisons.result import COMPARISONS, Comparison
 
 from ..api.arguments import DEFAULT_CONFIG, DEFAULT_MODEL, DEFAULT_PRECISION
 from . import options
-from .output import Failed, print_json, print_table, progress, say, say_replaced
+from .output import conclude, print_table, progress, say, say_replaced
 
 
 def verify(
@@ -50,12 +49,7 @@ def verify(
         replace=options.replacements(replace),
         progress=progress,
     )
-    if json:
-        print_json(asdict(result))
-    else:
-        _summarise(result, out)
-    if not result.passed:
-        raise Failed
+    conclude(result, out, _summarise, json=json)
 
 
 def _summarise(result: tepin.Verification, out: Path) -> None:
