@@ -77,6 +77,7 @@ regress: $(READY) ## every bench over seeds from random state, then the long tes
 bench: $(READY) ## measure simulation speed, and cycles on the RTL against the roofline
 	$(BIN)/python scripts/bench speed --model $(WORK)
 	$(BIN)/python scripts/bench roofline
+	$(BIN)/python scripts/bench scale
 	$(BIN)/python scripts/bench examples
 	$(BIN)/python scripts/bench timing
 

@@ -1,13 +1,12 @@
 """The example kernels on the RTL, start to done, and what layouts cost there. PyTorch checks each."""
 
-import argparse
-import json
 import runpy
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from output import Row, row_parser, show
 
 from tepin import language as tl
 from tepin_compiler.precision import BF16, PRECISIONS
@@ -17,8 +16,6 @@ from tepin_spec.config import ChipConfig, load_config
 EXAMPLES = Path(__file__).parents[2] / "examples" / "kernels"
 MLA_TARGET = 0.90
 SHAPE, BOX, PASSES = (32, 128), (2, 32), 16
-
-Row = dict[str, Any]
 
 
 def _example(name: str, config: ChipConfig, **parameters: int) -> tuple[int, list[np.ndarray]]:
@@ -85,18 +82,15 @@ def layouts(config: ChipConfig) -> Iterator[Row]:
 FIGURES = {"mla": mla, "matmul": matmul, "layouts": layouts}
 
 
+def _line(row: Row) -> str:
+    line = "{row:44}{cycles:9,}".format(**row)
+    line += "{roofline:10,}  {bound:8}{share:7.1%}".format(**row) if "share" in row else ""
+    return line + (f"  ≥ {row['target']:.0%}" if "target" in row else "")
+
+
 def main(argv: Sequence[str]) -> None:
-    parser = argparse.ArgumentParser(prog="bench examples", description=__doc__)
+    parser = row_parser("examples", __doc__, FIGURES)
     parser.add_argument("--config", default="small")
-    parser.add_argument("--rows", nargs="+", choices=FIGURES, default=list(FIGURES))
-    parser.add_argument("--json", action="store_true", help="print one JSON object")
     options = parser.parse_args(argv)
-    results = (row for name in options.rows for row in FIGURES[name](load_config(options.config)))
-    if options.json:
-        print(json.dumps({"config": options.config, "results": list(results)}))
-        return
-    print(f"{'row':44}{'cycles':>9}{'roofline':>10}  {'bound':8}{'share':>7}  target")
-    for row in results:
-        line = "{row:44}{cycles:9,}".format(**row)
-        line += "{roofline:10,}  {bound:8}{share:7.1%}".format(**row) if "share" in row else ""
-        print(line + (f"  ≥ {row['target']:.0%}" if "target" in row else ""), flush=True)
+    rows = (row for name in options.rows for row in FIGURES[name](load_config(options.config)))
+    show(rows, options, f"{'row':44}{'cycles':>9}{'roofline':>10}  {'bound':8}{'share':>7}  target", _line)

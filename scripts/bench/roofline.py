@@ -1,16 +1,14 @@
 """Cycles on the RTL against the roofline, which counts only the bytes and products that the work needs."""
 
-import argparse
 import json
-import sys
 import tempfile
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
 
-from workloads import matmul, report
+from output import Row, report, row_parser, show
+from workloads import matmul
 
 from tepin_compiler import PRECISIONS, compile_model, local_folder
 from tepin_compiler.checkpoint import Source, read_settings
@@ -105,7 +103,7 @@ FIGURES = {
 }
 
 
-def measure(name: str, variant: str, model: str | None, config: ChipConfig) -> dict[str, Any]:
+def measure(name: str, variant: str, model: str | None, config: ChipConfig) -> Row:
     report(f"measuring {name} on {variant}")
     model = model or FIGURES[name].model
     cycles, phases = FIGURES[name].measure(local_folder(model), VARIANTS[variant](config))
@@ -123,26 +121,20 @@ def measure(name: str, variant: str, model: str | None, config: ChipConfig) -> d
     }
 
 
+def _line(row: Row) -> str:
+    line = "{row:18}{variant:13}{cycles:11,}{roofline:11,}  {bound:8}{share:7.1%}".format(**row)
+    return line + (f"  ≥ {row['target']:.1%}" if row["target"] else "")
+
+
 def main(argv: Sequence[str]) -> None:
-    parser = argparse.ArgumentParser(prog="bench roofline", description=__doc__)
+    parser = row_parser("roofline", __doc__, FIGURES)
     parser.add_argument("--model", help="in place of each row's own")
     parser.add_argument("--config", default="small")
-    parser.add_argument("--rows", nargs="+", choices=FIGURES, default=list(FIGURES))
     parser.add_argument("--variants", nargs="+", choices=VARIANTS, default=list(VARIANTS))
-    parser.add_argument("--json", action="store_true", help="print one JSON object")
     options = parser.parse_args(argv)
     config = load_config(options.config)
-    results = (
+    rows = (
         measure(name, variant, options.model, config) for variant in options.variants for name in options.rows
     )
-    if options.json:
-        print(json.dumps({"config": options.config, "results": list(results)}))
-        return
-    print(f"{'row':18}{'variant':13}{'cycles':>11}{'roofline':>11}  {'bound':8}{'share':>7}  target")
-    for result in results:
-        line = "{row:18}{variant:13}{cycles:11,}{roofline:11,}  {bound:8}{share:7.1%}".format(**result)
-        print(line + (f"  ≥ {result['target']:.1%}" if result["target"] else ""), flush=True)
-
-
-if __name__ == "__main__":
-    main(sys.argv[1:])
+    heading = f"{'row':18}{'variant':13}{'cycles':>11}{'roofline':>11}  {'bound':8}{'share':>7}  target"
+    show(rows, options, heading, _line)

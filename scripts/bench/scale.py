@@ -1,14 +1,12 @@
 """Cycles on the RTL of one full-size slice and of the networks at full width. Each run must match fsim."""
 
-import argparse
-import json
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 import numpy as np
-from workloads import Stage, matmul, report, run_kernel
+from output import Row, report, row_parser, show
+from workloads import Stage, matmul, run_kernel
 
 from tepin_compiler import PRECISIONS
 from tepin_compiler import language as tl
@@ -101,7 +99,7 @@ FIGURES = {
 }
 
 
-def measure(name: str, config: str | None) -> dict[str, Any]:
+def measure(name: str, config: str | None) -> Row:
     figure = FIGURES[name]
     chip = config or figure.preset
     report(f"measuring {name} on {chip}")
@@ -119,21 +117,16 @@ def measure(name: str, config: str | None) -> dict[str, Any]:
     }
 
 
+def _line(row: Row) -> str:
+    line = "{row:20}{config:8}{cycles:8,}{floor:8,}  {bound:8}{share:7.1%}".format(**row)
+    line += f"  ≥ {row['least_share']:.0%}" if row["least_share"] else ""
+    return line + (f"  ≤ {row['most_cycles']} cycles" if row["most_cycles"] else "")
+
+
 def main(argv: Sequence[str]) -> None:
-    parser = argparse.ArgumentParser(prog="bench scale", description=__doc__)
+    parser = row_parser("scale", __doc__, FIGURES)
     parser.add_argument("--config", help="in place of each row's own preset")
-    parser.add_argument("--rows", nargs="+", choices=FIGURES, default=list(FIGURES))
-    parser.add_argument("--json", action="store_true", help="print one JSON object")
     options = parser.parse_args(argv)
-    results = (measure(name, options.config) for name in options.rows)
-    if options.json:
-        print(json.dumps({"results": list(results)}))
-        return
-    print(f"{'row':20}{'config':8}{'cycles':>8}{'floor':>8}  {'bound':8}{'share':>7}  target")
-    for result in results:
-        line = "{row:20}{config:8}{cycles:8,}{floor:8,}  {bound:8}{share:7.1%}".format(**result)
-        if result["least_share"]:
-            line += f"  ≥ {result['least_share']:.0%}"
-        if result["most_cycles"]:
-            line += f"  ≤ {result['most_cycles']} cycles"
-        print(line, flush=True)
+    rows = (measure(name, options.config) for name in options.rows)
+    heading = f"{'row':20}{'config':8}{'cycles':>8}{'floor':>8}  {'bound':8}{'share':>7}  target"
+    show(rows, options, heading, _line)

@@ -6,7 +6,6 @@ import json
 import math
 import re
 import resource
-import sys
 import time
 from collections.abc import Callable, Sequence
 from contextlib import closing
@@ -14,6 +13,7 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from statistics import median
 
+from output import report
 from timing_cases import CALIBRATION, HELD_OUT, Case, first_experts
 
 from tepin_fsim.timing import StepTiming, TimingModel, constants
@@ -49,10 +49,6 @@ _RANGES = {
 _STEPS = (1 / 4, 1 / 8, 1 / 8, 1 / 16, 1 / 16)  # of a range
 _BYTES_WEIGHT = 0.05
 _OUTLIER = 0.05  # an error beyond this pulls no harder
-
-
-def report(line: str) -> None:
-    print(line, file=sys.stderr, flush=True)
 
 
 @dataclass(frozen=True)
@@ -208,7 +204,3 @@ def main(argv: Sequence[str]) -> None:
         return
     for name, rows in results.items():
         _print(name, rows)
-
-
-if __name__ == "__main__":
-    main(sys.argv[1:])

@@ -1,11 +1,11 @@
 """What the benchmarks share: a kernel run alone, and a lone matmul."""
 
-import sys
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
+from output import report
 
 from tepin_compiler import language as tl
 from tepin_compiler import quantize
@@ -22,10 +22,6 @@ from tepin_verif.measure import checked_run
 from tepin_verif.native.process import Records
 
 _CODE_BYTES = 1 << 16
-
-
-def report(line: str) -> None:
-    print(line, file=sys.stderr, flush=True)
 
 
 class Stage:
