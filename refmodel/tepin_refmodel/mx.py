@@ -9,6 +9,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from tepin_spec.errors import InputError
 from tepin_spec.isa import MX_BLOCK
 
 Bytes = NDArray[np.uint8]
@@ -16,6 +17,10 @@ Bytes = NDArray[np.uint8]
 SCALE_BIAS = 127
 NAN_SCALE = 255
 RULES = ("floor", "ceil")
+
+
+class ArgumentError(InputError, ValueError):
+    """Bad input to `quantize`. Callers of Tepin catch the first base, and callers of numpy the second."""
 
 
 @dataclass(frozen=True)
@@ -91,6 +96,24 @@ def _scale_exponents(largest: NDArray[np.float64], element: Element, rule: str) 
     return np.where(largest == 0, -SCALE_BIAS, np.maximum(x, -SCALE_BIAS))
 
 
+def _checked_array(x: ArrayLike) -> NDArray[np.float32]:
+    try:
+        values = np.asarray(x)
+    except (ValueError, TypeError, RuntimeError) as error:  # ragged rows, or a tensor that numpy cannot view
+        raise ArgumentError(f"x must be a float32 array, but numpy cannot read it: {error}") from error
+    if values.dtype.type is not np.float32:
+        # Rounding a wider value to FP32 here could make a tie of what was none.
+        raise ArgumentError(
+            f"x must be float32, not {values.dtype}. Convert it with numpy.asarray(x, numpy.float32)."
+        )
+    if values.ndim == 0 or values.shape[-1] % MX_BLOCK:
+        raise ArgumentError(
+            f"the last axis of x must be a multiple of {MX_BLOCK}, but x has shape {values.shape}. "
+            "Pad it with zeros, which change no scale."
+        )
+    return values
+
+
 def quantize(x: ArrayLike, element: str, rule: str) -> tuple[Bytes, Bytes]:
     """Quantises FP32 values to an MX format, in blocks of 32 along the last axis (NUM-8).
 
@@ -104,19 +127,13 @@ def quantize(x: ArrayLike, element: str, rule: str) -> tuple[Bytes, Bytes]:
         axis divided by 32. `codes` has the shape of `x`; E2M1 codes are not packed.
 
     Raises:
-        ValueError: an argument is none of the above.
+        InputError: an argument is none of the above. It is also a `ValueError`.
     """
     if not isinstance(element, str) or element not in ELEMENTS:
-        raise ValueError(f"element must be one of {', '.join(ELEMENTS)}, not {element!r}")
+        raise ArgumentError(f"element must be one of {', '.join(ELEMENTS)}, not {element!r}")
     if not isinstance(rule, str) or rule not in RULES:
-        raise ValueError(f"rule must be one of {', '.join(RULES)}, not {rule!r}")
-    values = np.asarray(x)
-    if values.dtype.type is not np.float32:
-        raise ValueError(f"x must be float32, not {values.dtype}. Convert it with astype(numpy.float32).")
-    if values.ndim == 0 or values.shape[-1] % MX_BLOCK:
-        raise ValueError(
-            f"the last axis of x must be a multiple of {MX_BLOCK}, but x has shape {values.shape}"
-        )
+        raise ArgumentError(f"rule must be one of {', '.join(RULES)}, not {rule!r}")
+    values = _checked_array(x)
 
     blocks = values.reshape(*values.shape[:-1], values.shape[-1] // MX_BLOCK, MX_BLOCK)
     finite = np.isfinite(blocks).all(axis=-1, keepdims=True)

@@ -6,6 +6,7 @@ import pytest
 from gfloat import formats
 
 from tepin_refmodel import mx
+from tepin_spec.errors import InputError
 
 ORACLES = {name: getattr(formats, f"format_info_ocp_{name}") for name in ("e4m3", "e5m2", "e2m1")}
 every_element = pytest.mark.parametrize("element", ORACLES)
@@ -117,6 +118,11 @@ def test_shapes(shape):
     assert (scales.shape, codes.shape) == ((*shape[:-1], shape[-1] // 32), shape)
 
 
+class ForeignTensor:
+    def __array__(self, *args, **options):
+        raise TypeError("no BF16")
+
+
 @pytest.mark.parametrize(
     ("x", "element", "rule", "message"),
     [
@@ -125,11 +131,14 @@ def test_shapes(shape):
         (np.ones(32), "e4m3", "floor", "must be float32, not float64"),
         (np.ones((32, 33), np.float32), "e4m3", "floor", "multiple of 32"),
         (np.float32(1), "e4m3", "floor", "multiple of 32"),
+        ([[1.0], [1.0, 2.0]], "e4m3", "floor", "numpy cannot read it"),
+        (ForeignTensor(), "e4m3", "floor", "numpy cannot read it: no BF16"),
     ],
 )
 def test_bad_arguments(x, element, rule, message):
-    with pytest.raises(ValueError, match=message):
+    with pytest.raises(InputError, match=message) as refusal:
         mx.quantize(x, element, rule)
+    assert isinstance(refusal.value, ValueError)
 
 
 def test_ties_that_round_up_are_caught(monkeypatch):
