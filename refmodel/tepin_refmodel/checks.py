@@ -95,6 +95,7 @@ def _sizes(command: Command) -> dict[str, int]:
 
 
 def _regions(config: ChipConfig, command: Command, slots: str) -> list[Region]:
+    """TILE-4: the regions in the slice's own memory of the `slots` that the instruction uses."""
     if command.m == 0 or command.n == 0:  # TILE-5, step 3
         return []
     if command.unit == Unit.REMOTE:  # GEN-2: only the local region counts
@@ -110,7 +111,7 @@ def reads(config: ChipConfig, command: Command) -> list[Region]:
 
 
 def writes(config: ChipConfig, command: Command) -> list[Region]:
-    """TILE-4: those that it may write. That of `allgather` includes its gaps."""
+    """TILE-4: the regions of the slice's own memory that it may write, with the gaps of an `allgather`."""
     return _regions(config, command, "d")
 
 
@@ -132,6 +133,7 @@ def used_fields(config: ChipConfig, command: Command) -> dict[str, int]:
 
 
 def _is_allowed(config: ChipConfig, use: Use) -> bool:
+    """TILE-5, step 1."""
     return (
         use.operand.format in use.formats
         and (use.may_broadcast or not use.operand.broadcast)
@@ -167,6 +169,7 @@ def _check_remote(config: ChipConfig, command: Command, slice_index: int, chip: 
 
 
 def _is_aligned(operand: Operand) -> bool:
+    """TILE-5, step 2."""
     alignment = _ALIGNMENT.get(operand.format, 1)
     return operand.address % alignment == 0 and operand.stride % alignment == 0
 

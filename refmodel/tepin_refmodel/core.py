@@ -1,5 +1,6 @@
 """The scalar core and its tile state (ISA-1 to ISA-7, TILE-1, TILE-5, TILE-7, GEN-3, TRAP-1)."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from tepin_spec.config import ChipConfig
@@ -65,11 +66,15 @@ class Prefetch:
 
 @dataclass(frozen=True)
 class Halt:
+    """ISA-3."""
+
     pc: int
 
 
 @dataclass(frozen=True)
 class Fault:
+    """TRAP-1."""
+
     pc: int
     cause: Cause
 
@@ -113,6 +118,18 @@ class Core:
         self.slots = [Operand() for _ in Slot]
         self.retired = 0
 
+    def run(self, entry: int, argument: int = 0) -> Iterator[Event]:
+        """Yields each event of a run, of which the last is a `Halt` or a `Fault`.
+
+        A `Wait` that is not satisfied comes again and again, until the caller has raised its word.
+        """
+        self.start(entry, argument)
+        event = None
+        while not isinstance(event, Halt | Fault):
+            event = self.step()
+            if event is not None:
+                yield event
+
     def step(self) -> Event | None:
         """Runs an instruction and says what it did outside the core. A halt or fault keeps the PC."""
         self._next_pc = (self.pc + 4) & WORD_MASK
@@ -143,7 +160,8 @@ class Core:
         decoded = decode(word)
         if decoded is None:
             raise _TrapError(Cause.ILLEGAL_INSTRUCTION)
-        name, fields = decoded[0].name, decoded[1]
+        instruction, fields = decoded
+        name = instruction.name
         rs1, rs2 = self.x[fields.get("rs1", 0)], self.x[fields.get("rs2", 0)]
         rd, imm = fields.get("rd", 0), fields.get("imm", 0)
         opcode = word & 0x7F
@@ -176,7 +194,8 @@ class Core:
         elif name == "wait":
             return self._wait(rs1, rs2)
         elif opcode in (TILE_OPCODE, REMOTE_OPCODE):
-            return self._issue(Command(Unit(word >> 12 & 7), word >> 25, rs1, rs2, self.k, *self.slots))
+            funct3, funct7 = word >> 12 & 7, word >> 25
+            return self._issue(Command(Unit(funct3), funct7, rs1, rs2, self.k, *self.slots))
         elif name == "ecall":  # ISA-3
             self._next_pc = self.pc
             return Halt(self.pc)

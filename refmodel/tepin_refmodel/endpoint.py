@@ -36,23 +36,19 @@ def header_of(command: Command) -> Header:
     return Header(scope, operation, command.m, command.n, command.k if operation in USES_K else 0)
 
 
+def sends_payload(config: ChipConfig, slice_index: int, header: Header) -> bool:
+    """NET-8: whether any flit follows that slice's header."""
+    if header.operation == Collective.BROADCAST and rank(config, header.scope, slice_index) != header.k:
+        return False
+    return header.payload_flits(config) > 0
+
+
 def send(config: ChipConfig, slice_index: int, memory: Storage, command: Command) -> Message:
     """NET-8: the flits that go up."""
     header = header_of(command)
-    listens = header.operation == Collective.BROADCAST and rank(config, header.scope, slice_index) != header.k
-    if listens or header.payload_flits(config) == 0:
+    if not sends_payload(config, slice_index, header):
         return [header.to_flit()]
     return [header.to_flit(), *pack(config, command.a.read_fp32(memory, header.m, header.n))]
-
-
-def _payload_count(config: ChipConfig, header: Header) -> int:
-    return member_count(config, header.scope) if header.operation == Collective.ALLGATHER else 1
-
-
-def result_flits(config: ChipConfig, command: Command) -> int:
-    """NET-9: how many flits follow the status of a match."""
-    header = header_of(command)
-    return _payload_count(config, header) * header.payload_flits(config)
 
 
 def receive(config: ChipConfig, memory: Storage, command: Command, down: Message) -> Cause:
@@ -62,7 +58,8 @@ def receive(config: ChipConfig, memory: Storage, command: Command, down: Message
         return Cause.COLLECTIVE_MISMATCH
     header = header_of(command)
     length = header.payload_flits(config)
-    for r in range(_payload_count(config, header)):
+    payloads = member_count(config, header.scope) if header.operation == Collective.ALLGATHER else 1
+    for r in range(payloads):
         share = replace(command.d, address=command.d.address + 4 * r * header.k)
         share.write_fp32(memory, unpack(config, header, results[r * length : (r + 1) * length]))
     return Cause.NONE

@@ -5,11 +5,12 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from tepin_spec.config import LINE_BYTES
-from tepin_spec.errors import InputError
+
+PAGE_BYTES = 1024
 
 
 class BusError(Exception):
-    """An access needed a line that HBM failed to give (MEM-7)."""
+    """The L1 answered an access with `error` (MEM-7)."""
 
 
 class Storage(Protocol):
@@ -20,38 +21,43 @@ class Storage(Protocol):
     def write(self, address: int, data: bytes, /) -> None: ...
 
 
-def line_pieces(address: int, size: int) -> Iterator[tuple[int, int, int]]:
-    """Cuts a run of bytes at line boundaries, into (line address, offset in the line, size)."""
+def _pieces(address: int, size: int, block: int) -> Iterator[tuple[int, int, int]]:
+    """Cuts a run of bytes at the multiples of `block`, into (the block's number, offset in it, size)."""
     end = address + size
     while address < end:
-        offset = address % LINE_BYTES
-        count = min(LINE_BYTES - offset, end - address)
-        yield address - offset, offset, count
+        number, offset = divmod(address, block)
+        count = min(block - offset, end - address)
+        yield number, offset, count
         address += count
 
 
 class Memory:
-    """MEM-1: `size` bytes that start zeroed. Only the lines that were written are stored."""
+    """MEM-1: bytes that start zeroed, held only in the pages that were touched.
 
-    def __init__(self, size: int = 1 << 32) -> None:
-        self.size = size
-        self.lines: dict[int, bytearray] = {}
+    It is also the model of the L1, whose ports must show a flat memory (MEM-2, PORT-4, PORT-5).
+    """
+
+    def __init__(self) -> None:
+        self.pages: dict[int, bytearray] = {}
 
     def read(self, address: int, size: int) -> bytes:
-        self._check(address, size)
-        zeros = bytes(LINE_BYTES)
-        pieces = line_pieces(address, size)
-        return b"".join(self.lines.get(line, zeros)[at : at + count] for line, at, count in pieces)
+        pieces = _pieces(address, size, PAGE_BYTES)
+        return b"".join(self._page(number)[at : at + count] for number, at, count in pieces)
 
-    def write(self, address: int, data: bytes) -> None:
-        self._check(address, len(data))
-        for line, at, count in line_pieces(address, len(data)):
-            start = line + at - address
-            self.lines.setdefault(line, bytearray(LINE_BYTES))[at : at + count] = data[start : start + count]
+    def write(self, address: int, data: bytes | memoryview) -> None:
+        content = bytes(data)
+        for number, at, count in _pieces(address, len(content), PAGE_BYTES):
+            start = number * PAGE_BYTES + at - address
+            self._page(number)[at : at + count] = content[start : start + count]
 
-    def _check(self, address: int, size: int) -> None:
-        if not 0 <= address <= address + size <= self.size:
-            raise InputError(f"{size} bytes at {address:#x} do not lie in a memory of {self.size:#x} bytes")
+    def fresh_page(self, number: int) -> bytes:
+        """What a page holds until it is written."""
+        return bytes(PAGE_BYTES)
+
+    def _page(self, number: int) -> bytearray:
+        if number not in self.pages:
+            self.pages[number] = bytearray(self.fresh_page(number))
+        return self.pages[number]
 
 
 @dataclass(frozen=True)
@@ -74,10 +80,11 @@ class Region:
 
     def runs(self) -> list[tuple[int, int]]:
         """The address and size of each run."""
-        return (
-            [] if self.empty else [(self.address + row * self.stride, self.size) for row in range(self.rows)]
-        )
+        if self.empty:
+            return []
+        return [(self.address + row * self.stride, self.size) for row in range(self.rows)]
 
     def lines(self, limit: int) -> list[int]:
         """The address of each line below `limit` that a run touches, run by run."""
-        return [line for run in self.runs() for line, _, _ in line_pieces(*run) if line < limit]
+        lines = (number * LINE_BYTES for run in self.runs() for number, _, _ in _pieces(*run, LINE_BYTES))
+        return [line for line in lines if line < limit]

@@ -8,7 +8,7 @@ def network(packet: Packet) -> str:
     return "request" if packet.is_request else "response"
 
 
-def outlet(packet: Packet, chip: int = 0) -> str:
+def outlet(packet: Packet, chip: int) -> str:
     """GEN-13: the channel of `chip`'s mesh on which a packet comes out, unchanged."""
     if packet.chip == chip:
         return f"{network(packet)}_rx{packet.slice}"

@@ -15,9 +15,10 @@ def _is_barrier(event: Event) -> bool:
 
 
 def _is_put_flag(event: Event) -> bool:
-    return isinstance(event, Issue) and (event.command.unit, event.command.op) == (
-        Unit.REMOTE,
-        RemoteOp.PUT_FLAG,
+    return (
+        isinstance(event, Issue)
+        and event.command.unit == Unit.REMOTE
+        and event.command.op == RemoteOp.PUT_FLAG
     )
 
 

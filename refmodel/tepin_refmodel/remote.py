@@ -64,7 +64,7 @@ def _write_fails(memory: Storage, address: int, data: bytes) -> bool:
 
 
 def requests(
-    config: ChipConfig, memory: Storage, command: Command, slice_index: int = 0, chip: int = 0
+    config: ChipConfig, memory: Storage, command: Command, slice_index: int, chip: int
 ) -> tuple[list[Packet], Cause]:
     """GEN-10: a command's requests in order, and `BUS_ERROR` if a read of their data failed."""
     route = (*peer(command), chip, slice_index)
@@ -104,10 +104,3 @@ def receive(config: ChipConfig, memory: Storage, command: Command, responses: Se
         for (address, _), response in zip(pieces(config, local_region(command)), responses, strict=True):
             failures.append(_write_fails(memory, address, response.payload))
     return Cause.BUS_ERROR if any(failures) else Cause.NONE
-
-
-def execute(config: ChipConfig, memory: Storage, peer_memory: Storage, command: Command) -> Cause:
-    """GEN-4: runs a command that has passed TILE-5 at both ends, and gives the cause that `done` reports."""
-    sent, read_cause = requests(config, memory, command)
-    responses = [serve(peer_memory, request) for request in sent]
-    return receive(config, memory, command, responses) or read_cause

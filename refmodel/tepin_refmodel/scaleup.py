@@ -83,7 +83,7 @@ class Sender:
 class Receiver:
     """A port's receiving half, from reset. `fault` is `fault_cause` (ETH-8)."""
 
-    def __init__(self, config: ChipConfig, chip: int = 0, chips: int = 1) -> None:
+    def __init__(self, config: ChipConfig, chip: int, chips: int) -> None:
         self.config = config
         self.chip = chip
         self.chips = chips

@@ -32,14 +32,15 @@ def _normalise(x: int) -> tuple[int, int]:
     """The e and U for which |x| = 2^e × (1 + U / 2^26)."""
     magnitude = abs(units(x))
     leading_place = magnitude.bit_length() - 1
-    return leading_place + UNIT_EXPONENT, (magnitude << 26 >> leading_place) - 2**26
+    return leading_place + UNIT_EXPONENT, ((magnitude << 26) >> leading_place) - 2**26
 
 
 def exp2(x: int) -> int:
     """NUM-10."""
     if is_nan(x):
         return NAN
-    n, u = divmod(units(x) << 26 >> -UNIT_EXPONENT, 2**26)
+    fixed = (units(x) << 26) >> -UNIT_EXPONENT  # X. An infinity counts as ±2^128.
+    n, u = divmod(fixed, 2**26)
     if n >= 128:
         return INFINITY
     if n < -160:

@@ -98,16 +98,16 @@ def _finite_addend(a: Words, b: Words) -> Words:
     p, e = m_a * m_b, e_a + e_b
     largest_e = np.where(p != 0, e, 0).max(axis=-1, keepdims=True)
     # The clip keeps the shift defined and changes nothing: only a product of 0 lies above E.
-    t = sign_a * sign_b * (p << 12 >> np.clip(largest_e - e, 0, 63))
+    t = sign_a * sign_b * ((p << 12) >> np.clip(largest_e - e, 0, 63))
     return fp32.each(fp32.round_exact, t.sum(axis=-1), largest_e[..., 0] - 280)
 
 
 def _with_specials(addend: Words, a: Words, b: Words) -> Words:
     """TU-6: replaces the addends whose group holds an operand that is not finite."""
-    size_a, size_b = a % fp32.SIGN, b % fp32.SIGN
+    size_a, size_b = a % fp32.SIGN, b % fp32.SIGN  # the bits without the sign
     infinite = (size_a == fp32.INFINITY) | (size_b == fp32.INFINITY)
     zero = (size_a == 0) | (size_b == 0)
-    negative = a ^ b >= fp32.SIGN
+    negative = (a ^ b) >= fp32.SIGN
     nan = ((size_a > fp32.INFINITY) | (size_b > fp32.INFINITY) | (infinite & zero)).any(axis=-1)
     plus, minus = (infinite & ~negative).any(axis=-1), (infinite & negative).any(axis=-1)
     addend[plus] = fp32.INFINITY

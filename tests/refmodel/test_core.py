@@ -10,7 +10,6 @@ from unicorn import riscv_const
 from tepin_refmodel import rv32
 from tepin_refmodel.core import Core, Halt, Load, Store
 from tepin_refmodel.memory import Memory
-from tepin_refmodel.slice import Slice
 from tepin_spec.config import PRESETS
 from tepin_spec.isa import SCALAR_INSTRUCTIONS, Csr, encode
 
@@ -108,15 +107,15 @@ def test_a_wrong_sign_is_caught(assemble, monkeypatch, table, name, fault):
             assert_matches_unicorn(assemble, seed)
 
 
-def load(code, config=CONFIG, index=0):
-    memory = Memory(config.hbm_bytes)
+def load(code, config=CONFIG, **place):
+    memory = Memory()
     memory.write(0, code)
-    return Slice(config, memory, index)
+    return Core(config, memory, **place)
 
 
 def test_start_events_and_halt(assemble):
     """ISA-2, ISA-3: a second start sees nothing of the first."""
-    model = load(
+    core = load(
         assemble(
             ("csrrw", {"rd": 1, "csr": Csr.MSCRATCH, "rs1": 10}),
             ("sh", {"rs2": 10, "imm": 0x100}),
@@ -125,17 +124,17 @@ def test_start_events_and_halt(assemble):
         )
     )
     for _ in range(2):
-        assert list(model.run(0, 0x1_8234)) == [Store(4, 0x100, 2, 0x8234), Load(8, 0x101, 1, 0x82), Halt(12)]
-        assert (model.core.x[1:3], model.core.retired) == ([0, 0xFFFF_FF82], 4)
+        assert list(core.run(0, 0x1_8234)) == [Store(4, 0x100, 2, 0x8234), Load(8, 0x101, 1, 0x82), Halt(12)]
+        assert (core.x[1:3], core.retired) == ([0, 0xFFFF_FF82], 4)
 
 
 def test_identity_registers(assemble):
     """ISA-5."""
     csrs = [Csr.MHARTID, Csr.GROUPS, Csr.GROUPSIZE, Csr.CHIPID, Csr.CHIPS]
     reads = [("csrrs", {"rd": rd, "csr": csr}) for rd, csr in enumerate(csrs, start=1)]
-    model = load(assemble(*reads, ("ecall", {})), replace(CONFIG, groups=3), index=5)
-    assert list(model.run(0)) == [Halt(20)]
-    assert model.core.x[1:6] == [5, 3, 2, 0, 1]
+    core = load(assemble(*reads, ("ecall", {})), replace(CONFIG, groups=3), slice_index=5, chip=1, chips=4)
+    assert list(core.run(0)) == [Halt(20)]
+    assert core.x[1:6] == [5, 3, 2, 1, 4]
 
 
 def test_prefetch(assemble):

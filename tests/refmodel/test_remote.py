@@ -1,21 +1,18 @@
-"""Puts, gets and flags, from a command's packets to whole systems, against cases worked from the spec."""
+"""Puts, gets and flags, their packets and their checks, against cases worked from the spec."""
 
 from dataclasses import asdict, replace
 
 import pytest
 
 from tepin_refmodel import checks, mesh, order, remote
-from tepin_refmodel.chip import Chip
 from tepin_refmodel.collective import join_op
 from tepin_refmodel.command import Command, Operand
 from tepin_refmodel.core import Core, Fault, Halt, Issue, Load, Wait
-from tepin_refmodel.l1 import L1
-from tepin_refmodel.memory import Memory, Region
+from tepin_refmodel.memory import Region
 from tepin_refmodel.packet import Packet
 from tepin_spec.config import PRESETS
-from tepin_spec.errors import ChipError
-from tepin_spec.isa import Collective, Csr, Format, RemoteOp, Scope, Slot, Unit
-from tepin_spec.machine import Cause, Trap
+from tepin_spec.isa import Collective, Format, RemoteOp, Scope, Unit
+from tepin_spec.machine import Cause
 from tepin_spec.packets import Kind
 from tepin_spec.ports import packet_fields
 
@@ -30,18 +27,24 @@ def command(op, m=2, n=10, k=0x0103, d=(0x501, 0x20), a=(0x3, 0x40), c=(0x800, 7
     return Command(Unit.REMOTE, op, m, n, k, d, a, c=c)
 
 
-def counting(bad_lines=()):
-    """Each of the first 256 bytes holds its address."""
-    hbm = Memory(END)
-    hbm.write(0, bytes(range(256)))
-    return L1(CONFIG, hbm, bad_lines)
+@pytest.fixture
+def counting(failing_memory):
+    """Makes a memory in which each of the first 256 bytes holds its address."""
+    return lambda bad_lines=(): failing_memory(bytes(range(256)), bad_lines)
+
+
+def copy(memory, peer_memory, command):
+    """Runs a command at both ends, and gives the cause that `done` reports."""
+    sent, read_cause = remote.requests(CONFIG, memory, command, 0, 0)
+    responses = [remote.serve(peer_memory, request) for request in sent]
+    return remote.receive(CONFIG, memory, command, responses) or read_cause
 
 
 def test_a_packet_has_the_fields_of_the_pins():
     assert set(asdict(Packet(0, 0, 0, 0, 0, 0, 1))) == {name for name, _ in packet_fields(CONFIG)}
 
 
-def test_put_flag_cuts_each_run_and_ends_with_the_flag():
+def test_put_flag_cuts_each_run_and_ends_with_the_flag(counting):
     """GEN-10."""
     assert remote.requests(CONFIG, counting(), command(PUT_FLAG), slice_index=2, chip=4) == (
         [
@@ -57,13 +60,14 @@ def test_put_flag_cuts_each_run_and_ends_with_the_flag():
 
 @pytest.mark.parametrize(("op", "kinds"), [(PUT, []), (GET, []), (PUT_FLAG, [Kind.FLAG])])
 @pytest.mark.parametrize("empty", [{"m": 0}, {"n": 0}])
-def test_an_empty_copy_sends_only_its_flag(op, kinds, empty):
-    assert [packet.kind for packet in remote.requests(CONFIG, counting(), command(op, **empty))[0]] == kinds
+def test_an_empty_copy_sends_only_its_flag(counting, op, kinds, empty):
+    packets, _ = remote.requests(CONFIG, counting(), command(op, **empty), 0, 0)
+    assert [packet.kind for packet in packets] == kinds
 
 
-def test_a_failed_read_sends_zeros_and_goes_on():
+def test_a_failed_read_sends_zeros_and_goes_on(counting):
     """GEN-9, PORT-7."""
-    packets, cause = remote.requests(CONFIG, counting([BAD_LINE]), command(PUT_FLAG))
+    packets, cause = remote.requests(CONFIG, counting([BAD_LINE]), command(PUT_FLAG), 0, 0)
     assert [(packet.data, packet.error) for packet in packets[1:]] == [(0x0C0B, 0), (0, 0), (0, 0), (7, 0)]
     assert cause == Cause.BUS_ERROR
 
@@ -78,7 +82,7 @@ def test_a_failed_read_sends_zeros_and_goes_on():
         (Kind.GET, BAD_LINE - 1, 0, (Kind.DATA, 0, 1), "1011121314"),
     ],
 )
-def test_a_server_answers_the_source(kind, address, data, answer, afterwards):
+def test_a_server_answers_the_source(counting, kind, address, data, answer, afterwards):
     """GEN-9."""
     memory = counting([BAD_LINE])
     response = remote.serve(memory, Packet(kind, 1, 3, 4, 2, address, 4, data))
@@ -86,10 +90,18 @@ def test_a_server_answers_the_source(kind, address, data, answer, afterwards):
     assert memory.read(0x10, 5).hex() == afterwards
 
 
-def test_get_writes_every_response_even_with_error():
+def test_put_flag_lands_in_the_peer(counting):
+    """GEN-1: the bytes between the runs stay."""
+    peer = counting()
+    assert copy(counting(), peer, command(PUT_FLAG, d=(0x81, 11))) == Cause.NONE
+    assert peer.read(0x80, 23) == bytes([0x80, *range(3, 13), 0x8B, *range(0x43, 0x4D), 0x96])
+    assert peer.read(0x800, 4) == bytes([7, 0, 0, 0])
+
+
+def test_get_writes_every_response_even_with_error(counting):
     """GEN-10."""
     memory = counting()
-    cause = remote.execute(CONFIG, memory, counting([BAD_LINE]), command(GET, d=(0x81, 11)))
+    cause = copy(memory, counting([BAD_LINE]), command(GET, d=(0x81, 11)))
     assert memory.read(0x80, 23) == bytes([0x80, *range(3, 13), 0x8B, *[0] * 10, 0x96])
     assert cause == Cause.BUS_ERROR
 
@@ -104,9 +116,9 @@ def test_get_writes_every_response_even_with_error():
         (GET, [0x500], [], Cause.BUS_ERROR),
     ],
 )
-def test_a_failed_access_at_either_end_is_a_bus_error(op, own, peers, cause):
+def test_a_failed_access_at_either_end_is_a_bus_error(counting, op, own, peers, cause):
     """GEN-2."""
-    assert remote.execute(CONFIG, counting(own), counting(peers), command(op)) == cause
+    assert copy(counting(own), counting(peers), command(op)) == cause
 
 
 @pytest.mark.parametrize(
@@ -194,18 +206,21 @@ def test_where_a_packet_leaves_the_mesh(kind, chip, outlet):
     assert mesh.outlet(Packet(kind, chip, 3, 5, 1, 0, 4), chip=5) == outlet
 
 
-def core_at_wait(assemble, address, least):
-    memory = L1(CONFIG, Memory(END), [BAD_LINE])
-    memory.write(0, assemble({1: address, 2: least}, ("wait", {"rs1": 1, "rs2": 2}), ("ecall", {})))
-    core = Core(CONFIG, memory)
-    for _ in range(4):
-        core.step()
-    return core
+@pytest.fixture
+def core_at_wait(assemble, failing_memory):
+    def make(address, least):
+        code = assemble({1: address, 2: least}, ("wait", {"rs1": 1, "rs2": 2}), ("ecall", {}))
+        core = Core(CONFIG, failing_memory(code, [BAD_LINE]))
+        for _ in range(4):
+            core.step()
+        return core
+
+    return make
 
 
-def test_wait_reads_again_until_its_word_is_high_enough(assemble):
+def test_wait_reads_again_until_its_word_is_high_enough(core_at_wait):
     """GEN-3: the comparison is unsigned."""
-    core = core_at_wait(assemble, 0x100, 0x8000_0000)
+    core = core_at_wait(0x100, 0x8000_0000)
     for word, pc, retired in [(0, 16, 4), (0x7FFF_FFFF, 16, 4), (0x8000_0000, 20, 5)]:
         core.memory.write(0x100, word.to_bytes(4, "little"))
         assert (core.step(), core.pc, core.retired) == (Wait(16, 0x100, 0x8000_0000, word), pc, retired)
@@ -215,66 +230,5 @@ def test_wait_reads_again_until_its_word_is_high_enough(assemble):
 @pytest.mark.parametrize(
     ("address", "cause"), [(END + 2, Cause.MISALIGNED), (END, Cause.BAD_ADDRESS), (BAD_LINE, Cause.BUS_ERROR)]
 )
-def test_wait_is_checked_as_lw_is(assemble, address, cause):
-    assert core_at_wait(assemble, address, 0).step() == Fault(16, cause)
-
-
-def tset(slot, address, stride=0):
-    return [{1: address, 2: stride}, ("tset", {"slot": slot, "rs1": 1, "rs2": 2})]
-
-
-def copy(name, peer, source, target, size):
-    """`put.flag` sets the word at 0x800 to 1."""
-    slots = [*tset(Slot.A, source), *tset(Slot.D, target), *tset(Slot.C, 0x800, 1)]
-    return [*slots, {1: 1, 2: size, 3: peer}, ("tsetk", {"rs1": 3}), (name, {"rs1": 1, "rs2": 2})]
-
-
-WAIT = [{1: 0x800, 2: 1}, ("wait", {"rs1": 1, "rs2": 2})]
-BARRIER = ("barrier", {"scope": Scope.CHIP})
-
-
-def system(assemble, programs, chips):
-    machine = Chip(CONFIG, chips)
-    for index in range(chips * CONFIG.slices):
-        machine.write(index, 0, assemble(*programs.get(index, []), ("ecall", {})))
-    return machine
-
-
-def test_a_message_goes_down_a_chain_through_two_chips(assemble):
-    """GEN-4, GEN-6: each slice waits for the next higher one, and slice 0 then gets from the highest."""
-    peers = [0x000, 0x001, 0x002, 0x003, 0x100, 0x101, 0x102]
-    programs = {index + 1: [*WAIT, *copy("put.flag", k, 0x901, 0x901, 11)] for index, k in enumerate(peers)}
-    programs[0] = [*WAIT, *copy("get", 0x103, 0x907, 0x90C, 5), *copy("put.flag", 0x103, 0, 0, 0)]
-    programs[7] = [*copy("put.flag", 0x102, 0x901, 0x901, 11), *WAIT]
-    machine = system(assemble, programs, chips=2)
-    machine.write(7, 0x901, b"hello world")
-    assert machine.run(0).traps == ()
-    assert machine.read(0, 0x900, 18) == b"\0hello worldworld\0"
-
-
-def test_a_barrier_orders_a_put_before_a_get(assemble):
-    programs = {index: [BARRIER] for index in range(4)}
-    programs[3] = [*copy("put", 1, 0x900, 0xA00, 2), BARRIER]
-    programs[0] = [BARRIER, *copy("get", 1, 0xA00, 0xB00, 2)]
-    machine = system(assemble, programs, chips=1)
-    machine.write(3, 0x900, b"hi")
-    assert machine.run(0).traps == ()
-    assert machine.read(0, 0xB00, 2) == b"hi"
-
-
-def test_the_csrs_place_a_slice_in_its_system(assemble):
-    """ISA-5."""
-    steps = []
-    for offset, csr in enumerate([Csr.MHARTID, Csr.CHIPID, Csr.CHIPS]):
-        steps += [("csrrs", {"rd": 1, "csr": csr}), ("sb", {"rs2": 1, "imm": 0x700 + offset})]
-    machine = system(assemble, {6: steps}, chips=3)
-    machine.run(0)
-    assert list(machine.read(6, 0x700, 3)) == [2, 1, 3]
-
-
-def test_a_wait_that_cannot_end_is_a_deadlock_unless_a_slice_traps(assemble):
-    """GEN-8."""
-    with pytest.raises(ChipError, match=r"deadlocked.*slice 2 at pc 0x00000010"):
-        system(assemble, {2: WAIT}, chips=1).run(0)
-    machine = system(assemble, {2: WAIT, 5: [("barrier", {"scope": Scope.SYSTEM})]}, chips=2)
-    assert machine.run(0).traps == (Trap(5, Cause.BAD_OPERAND, 0),)
+def test_wait_is_checked_as_lw_is(core_at_wait, address, cause):
+    assert core_at_wait(address, 0).step() == Fault(16, cause)

@@ -70,7 +70,8 @@ def test_a_stranger_is_ignored_even_if_bad(frame):
 
 
 def test_a_lone_chip_ignores_everything():
-    assert scaleup.Receiver(CONFIG).receive(scaleup.frame_of(CONFIG, replace(PUT, chip=0), 0)) is None
+    port = scaleup.Receiver(CONFIG, chip=0, chips=1)
+    assert port.receive(scaleup.frame_of(CONFIG, replace(PUT, chip=0), 0)) is None
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""Every trap that a slice raises alone (TRAP-1), and the L1 that raises the bus errors."""
+"""Every trap that a slice raises alone (TRAP-1), and the regions and fields that the checks rest on."""
 
 from dataclasses import replace
 
@@ -6,12 +6,10 @@ import pytest
 
 from tepin_refmodel import checks
 from tepin_refmodel.command import Command, Operand
-from tepin_refmodel.core import Fault, Halt
-from tepin_refmodel.l1 import L1
-from tepin_refmodel.memory import Memory, Region
-from tepin_refmodel.slice import Slice
+from tepin_refmodel.core import Core, Fault, Halt
+from tepin_refmodel.memory import Region
+from tepin_refmodel.slice import run_slice
 from tepin_spec.config import PRESETS
-from tepin_spec.errors import InputError
 from tepin_spec.isa import Csr, Format, Scope, Slot, TensorOp, Unit, VectorOp
 from tepin_spec.machine import Cause
 
@@ -21,10 +19,12 @@ F32, BF16, E4M3, E5M2, E2M1, IMM = Format
 OK, ILLEGAL, BREAKPOINT, MISALIGNED, BAD_ADDRESS, BAD_OPERAND, BUS_ERROR, *_ = Cause
 
 
-def last_event(code, entry=0):
-    hbm = Memory(END)
-    hbm.write(0, code)
-    return list(Slice(CONFIG, L1(CONFIG, hbm, [BAD_LINE])).run(entry))[-1]
+@pytest.fixture
+def last_event(failing_memory):
+    def run(code, entry=0):
+        return list(run_slice(Core(CONFIG, failing_memory(code, [BAD_LINE])), entry))[-1]
+
+    return run
 
 
 def slot(name, element=F32, address=0x1000, stride=0, broadcast=0, scales=(0x2000, 0)):
@@ -66,9 +66,9 @@ CASES = {
     "ISA-7 taken": (MISALIGNED, [("beq", {"imm": 2})]),
     "ISA-7 not taken": (OK, [("bne", {"imm": 2})]),
     "MEM-7 load": (BUS_ERROR, access("lw", BAD_LINE + 60)),
-    "MEM-7 store": (BUS_ERROR, access("sb", BAD_LINE)),
+    "PORT-5 store": (BUS_ERROR, access("sb", BAD_LINE)),
     "MEM-7 tile read": (BUS_ERROR, tile("vmov", slot("a", address=BAD_LINE - 4), n=2)),
-    "MEM-6 write of a whole line": (OK, tile("viota", slot("d", address=BAD_LINE), n=16)),
+    "PORT-7 tile write": (BUS_ERROR, tile("viota", slot("d", address=BAD_LINE))),
     "TILE-1 reserved format": (ILLEGAL, [0x0B | 6 << 25]),
     "TILE-5 M": (BAD_OPERAND, tile("vmov", m=0x1_0000, n=0)),
     "TILE-5 largest N": (OK, tile("vmov", m=0, n=0xFFFF)),
@@ -109,23 +109,23 @@ CASES = {
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_last_instruction(assemble, name):
+def test_last_instruction(assemble, last_event, name):
     cause, steps = CASES[name]
     code = assemble(*steps, ("ecall", {}))
     assert last_event(code) == (Fault(len(code) - 8, cause) if cause else Halt(len(code) - 4))
 
 
 @pytest.mark.parametrize(("pc", "cause"), [(END + 2, MISALIGNED), (END, BAD_ADDRESS), (BAD_LINE, BUS_ERROR)])
-def test_fetch(pc, cause):
+def test_fetch(last_event, pc, cause):
     """ISA-7, MEM-7."""
     assert last_event(b"", entry=pc) == Fault(pc, cause)
 
 
-def test_an_end_that_wraps_is_caught(assemble, monkeypatch):
+def test_an_end_that_wraps_is_caught(assemble, last_event, monkeypatch):
     end = Region.end.fget
     monkeypatch.setattr(Region, "end", property(lambda region: end(region) % 2**32))
-    with pytest.raises(InputError, match="do not lie in a memory"):
-        test_last_instruction(assemble, "TILE-4 does not wrap")
+    with pytest.raises(AssertionError):
+        test_last_instruction(assemble, last_event, "TILE-4 does not wrap")
 
 
 def test_regions():
@@ -144,15 +144,3 @@ def test_unused_fields_are_dropped():
     used |= {"d_address": 64, "d_stride": 8, "d_format": BF16}
     noise = {"a_stride": 5, "b_format": 7, "d_scale_address": 9}
     assert checks.used_fields(CONFIG, Command.from_fields(Unit.VECTOR, used | noise)) == used
-
-
-def test_l1_writes_back_and_forgets():
-    """MEM-5."""
-    hbm = Memory(END)
-    hbm.write(60, b"abcdefgh")
-    l1 = L1(CONFIG, hbm)
-    l1.write(62, b"XYZ")
-    assert (l1.read(60, 8), hbm.read(60, 8), l1.dirty) == (b"abXYZfgh", b"abcdefgh", {0, 64})
-    l1.flush()
-    hbm.write(60, b"!")
-    assert (l1.read(60, 8), l1.dirty) == (b"!bXYZfgh", set())

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from functools import partial
 from random import Random
 from typing import NamedTuple
 
@@ -9,7 +10,7 @@ from tepin_refmodel import checks, collective, endpoint, remote
 from tepin_refmodel.command import Command
 from tepin_refmodel.core import Core, Event, Fault, Halt, Issue, Load, Prefetch, Store, Wait
 from tepin_refmodel.memory import BusError, Region, Storage
-from tepin_refmodel.slice import Slice
+from tepin_refmodel.slice import run_slice
 from tepin_spec.config import LINE_BYTES, ChipConfig
 from tepin_spec.isa import Collective, Unit
 from tepin_spec.machine import Cause
@@ -129,8 +130,7 @@ class _Recorder:
 
     def __init__(self, config: ChipConfig, program: Program, memory: SparseMemory, seat: Seat) -> None:
         self.program, self.memory = program, memory
-        self.slice = Slice(config, self)
-        self.slice.core = self.core = TracedCore(config, self, memory, seat)
+        self.core = TracedCore(config, self, memory, seat)
         self.reads: set[int] = set()
         self.writes: set[int] = set()
 
@@ -183,7 +183,7 @@ def predict(
     recorder = _Recorder(config, program, prediction.memory, seat)
     collectives, prediction.trace = 0, recorder.core.trace
     peer_fails = program.peer_fails
-    run = recorder.core.run_alone if program.hollow else recorder.slice.run
+    run = recorder.core.run_alone if program.hollow else partial(run_slice, recorder.core)
     for event in run(program.entry, program.argument):
         if isinstance(event, Prefetch):
             prediction.prefetches |= {(line, event.stream) for line in event.region.lines(config.hbm_bytes)}
