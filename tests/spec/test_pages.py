@@ -12,7 +12,7 @@ from tepin_spec.machine import Activity, Cause
 ROOT = Path(__file__).parents[2]
 SPEC = ROOT / "spec"
 DEFINED = Counter(
-    rule for page in SPEC.glob("*.md") for rule in re.findall(r"\*\*([A-Z]+-\d+)\.?\*\*", page.read_text())
+    rule for page in SPEC.glob("*.md") for rule in re.findall(r"\*\*([A-Z]+-\d+)\*\*", page.read_text())
 )
 SOURCES = ("spec", "hw", "refmodel", "fsim", "compiler", "verif", "tepin", "tests", "docs")
 
