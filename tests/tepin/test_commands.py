@@ -98,7 +98,7 @@ def test_disasm_lists_tile_instructions(cli):
 
 def test_doctor_names_each_tool(cli):
     tools = json.loads(cli("doctor", "--json").stdout)["tools"]
-    assert [tool["name"] for tool in tools] == ["verilator", "yosys", "icarus"]
+    assert [tool["name"] for tool in tools] == ["verilator", "yosys", "icarus", "libpython"]
     assert all(tool["version"] or tool["remedy"] for tool in tools)
 
 

@@ -3,6 +3,7 @@ import os
 import socket
 import subprocess
 import sys
+import sysconfig
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -76,7 +77,8 @@ def test_a_verilator_without_its_compiler_is_not_usable(bare):
 
 
 def test_the_survey_installs_nothing(bare, installs):
-    assert [(each.found, "is not on PATH" in each.remedy) for each in tools.survey()] == [(False, True)] * 3
+    programs = tools.survey()[:3]
+    assert [(each.found, "is not on PATH" in each.remedy) for each in programs] == [(False, True)] * 3
     assert not installs and not (bare / "cache").exists()
 
 
@@ -171,6 +173,38 @@ def test_a_cache_that_cannot_be_written(bare, installs):
     (bare / "cache").touch()
     with pytest.raises(ToolError, match="Set TEPIN_CACHE"):
         tools.require("yosys")
+
+
+@pytest.fixture
+def static_python(bare, monkeypatch):
+    monkeypatch.delenv("LIBPYTHON_LOC", raising=False)
+    monkeypatch.setattr(tools, "find_libpython", lambda: None)
+    return sysconfig.get_python_version()
+
+
+def test_a_python_with_no_library_gets_one_of_its_version_with_its_own_modules(static_python, monkeypatch):
+    def fetch(packages, prefix, downloads):
+        assert f"python {static_python}.*" in packages
+        fake_program(prefix / "lib", f"libpython{static_python}.so.1.0", "")
+
+    monkeypatch.setattr(tools, "_fetch", fetch)
+    assert f"Debian: libpython{static_python})" in status("libpython").remedy
+    python = tools.require_libpython()
+    assert python.library.is_relative_to(python.env["PYTHONHOME"])
+    paths = python.env["PYTHONPATH"].split(os.pathsep)
+    assert sysconfig.get_path("purelib") in paths and sysconfig.get_path("stdlib") not in paths
+    assert (status("libpython").source, status("libpython").path) == ("cache", python.library)
+
+
+def test_a_library_that_is_named_is_not_fetched(static_python, bare, installs, monkeypatch):
+    monkeypatch.setenv("LIBPYTHON_LOC", str(bare / "libpython.so"))
+    python = tools.require_libpython()
+    assert (python.library, "PYTHONHOME" in python.env, installs) == (bare / "libpython.so", False, [])
+
+
+def test_no_library_and_no_network_names_the_package(static_python, channel):
+    with pytest.raises(ToolError, match=f"cannot install libpython.*Debian: libpython{static_python}"):
+        tools.require_libpython()
 
 
 def test_an_unknown_tool():

@@ -1,4 +1,4 @@
-"""Finds Verilator, Yosys and Icarus on PATH, or installs pinned ones from conda-forge into the cache."""
+"""Finds Verilator, Yosys, Icarus and libpython, or installs them from conda-forge into the cache."""
 
 import hashlib
 import os
@@ -6,6 +6,7 @@ import re
 import shutil
 import subprocess
 import sys
+import sysconfig
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -13,6 +14,7 @@ from pathlib import Path
 from typing import Literal
 
 from filelock import FileLock, Timeout
+from find_libpython import find_libpython
 
 from tepin_spec.errors import InputError, ToolError
 from tepin_spec.files import cache_dir
@@ -48,7 +50,13 @@ _RECIPES = {
     "yosys": _Recipe("yosys", "-V", "0.69", ("yosys ==0.69",), "proofs, mutants and synthesis"),
     "icarus": _Recipe("iverilog", "-V", "12.0", ("iverilog ==13_0",), "a second simulator"),
 }
-TOOLS = tuple(_RECIPES)
+_PYTHON = sysconfig.get_python_version()
+# Any release of one minor version loads this environment's packages. The library needs its own Python's
+# standard modules, since each build chooses which of them to link in.
+_LIBPYTHON = _Recipe(
+    "libpython", "", _PYTHON, (f"libpython {_PYTHON}.*", f"python {_PYTHON}.*"), "the benches"
+)
+_NO_LIBPYTHON = f"{sys.executable} has no shared library, which cocotb needs"
 
 
 @dataclass(frozen=True)
@@ -65,6 +73,14 @@ class Tool:
         """Another program of the same installation, such as `make`, `ccache` or `vvp`."""
         found = shutil.which(program, path=self.env.get("PATH"))
         return Path(found) if found else None
+
+
+@dataclass(frozen=True)
+class EmbeddedPython:
+    """The library that a simulator loads to run Python, and the variables that show it our modules."""
+
+    library: Path
+    env: Mapping[str, str]
 
 
 @dataclass(frozen=True)
@@ -87,27 +103,35 @@ class _Unusable(Exception):
 def require(name: str) -> Tool:
     """The tool `verilator`, `yosys` or `icarus`, installed first if no recent enough one is on PATH."""
     if name not in _RECIPES:
-        raise InputError(f"the tool must be one of {', '.join(TOOLS)}, not {name!r}")
+        raise InputError(f"the tool must be one of {', '.join(_RECIPES)}, not {name!r}")
     recipe = _RECIPES[name]
     try:
         return _probe(recipe, None)
     except _Unusable as reason:
         why = str(reason)
-    prefix = _prefix(recipe)
-    if not (prefix / _COMPLETE).exists():
-        with locked(prefix, f"another process to install {recipe.program}"):
-            if not (prefix / _COMPLETE).exists():
-                say(f"{why}. Installing {recipe.packages[0].replace('==', '')} from {_CHANNEL} in {prefix}")
-                _install(recipe, prefix)
+    prefix = _installed(recipe, why)
     try:
         return _probe(recipe, prefix)
     except _Unusable as reason:
         raise ToolError(f"{prefix} is damaged: {reason}. Delete that folder and try again.") from None
 
 
+def require_libpython() -> EmbeddedPython:
+    """This Python's shared library or, where it is linked statically, as Debian's is, conda-forge's."""
+    paths = [os.path.abspath(entry) for entry in sys.path]
+    if library := _own_libpython():
+        return EmbeddedPython(library, {"PYTHONPATH": os.pathsep.join(paths)})
+    prefix = _installed(_LIBPYTHON, _NO_LIBPYTHON)
+    if not (library := _fetched_libpython()):
+        raise ToolError(f"{prefix} is damaged: libpython is missing. Delete that folder and try again.")
+    standard = Path(sysconfig.get_path("stdlib"))
+    ours = (path for path in paths if Path(path) not in (standard, standard / "lib-dynload"))
+    return EmbeddedPython(library, {"PYTHONHOME": str(prefix), "PYTHONPATH": os.pathsep.join(ours)})
+
+
 def survey() -> list[ToolStatus]:
-    """What `require` would find for each tool. Installs nothing."""
-    return [_status(name, recipe) for name, recipe in _RECIPES.items()]
+    """What `require` and `require_libpython` would find. Installs nothing."""
+    return [*(_status(name, recipe) for name, recipe in _RECIPES.items()), _libpython_status()]
 
 
 @contextmanager
@@ -141,7 +165,7 @@ def _status(name: str, recipe: _Recipe) -> ToolStatus:
             remedy = (
                 f"{prefix} is damaged: {reason}. Delete that folder."
                 if place
-                else f"{reason}. Tepin installs it from {_CHANNEL} on first use; or {_by_hand(recipe)}."
+                else _remedy(recipe, str(reason))
             )
         else:
             source: Literal["PATH", "cache"] = "cache" if place else "PATH"
@@ -149,7 +173,31 @@ def _status(name: str, recipe: _Recipe) -> ToolStatus:
     return ToolStatus(name, recipe.purpose, False, None, None, None, remedy)
 
 
+def _libpython_status() -> ToolStatus:
+    name, purpose, own = _LIBPYTHON.program, _LIBPYTHON.purpose, _own_libpython()
+    if library := own or _fetched_libpython():
+        return ToolStatus(name, purpose, True, "PATH" if own else "cache", library, _PYTHON, "")
+    return ToolStatus(name, purpose, False, None, None, None, _remedy(_LIBPYTHON, _NO_LIBPYTHON))
+
+
+def _own_libpython() -> Path | None:
+    found = os.environ.get("LIBPYTHON_LOC") or find_libpython()
+    return Path(found) if found else None
+
+
+def _fetched_libpython() -> Path | None:
+    prefix = _prefix(_LIBPYTHON)
+    library = prefix / "lib" / f"libpython{_PYTHON}.so.1.0"
+    return library if (prefix / _COMPLETE).exists() and library.exists() else None
+
+
+def _remedy(recipe: _Recipe, reason: str) -> str:
+    return f"{reason}. Tepin installs it from {_CHANNEL} on first use; or {_by_hand(recipe)}."
+
+
 def _by_hand(recipe: _Recipe) -> str:
+    if recipe is _LIBPYTHON:
+        return f"install it (Debian: libpython{_PYTHON}), or set LIBPYTHON_LOC to its path"
     return f"put {recipe.program} {recipe.oldest} or later on PATH"
 
 
@@ -218,6 +266,17 @@ def _ask(path: Path, env: Mapping[str, str], *arguments: str) -> str:
         ).stdout
     except (OSError, subprocess.TimeoutExpired) as error:
         raise _Unusable(f"{path} does not run ({error})") from None
+
+
+def _installed(recipe: _Recipe, why: str) -> Path:
+    """The recipe's folder in the cache, filled first if it must be."""
+    prefix = _prefix(recipe)
+    if not (prefix / _COMPLETE).exists():
+        with locked(prefix, f"another process to install {recipe.program}"):
+            if not (prefix / _COMPLETE).exists():
+                say(f"{why}. Installing {recipe.packages[0].replace('==', '')} from {_CHANNEL} in {prefix}")
+                _install(recipe, prefix)
+    return prefix
 
 
 def _install(recipe: _Recipe, prefix: Path) -> None:

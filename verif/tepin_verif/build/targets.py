@@ -8,8 +8,7 @@ from tepin_spec.errors import InputError
 
 from ..own_ip import Replacement
 from ..own_ip.parser import pins_of
-from ..progress import Progress
-from ..tools import say
+from ..progress import Progress, say
 from .capacity import block_built_apart, check_capacity
 from .hierarchy import block_module, modules_of
 from .icarus import compile_for_icarus
