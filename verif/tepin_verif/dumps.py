@@ -1,7 +1,11 @@
 """Each slice's HBM, up to the extent that its program fixes: saved to files, or compared between machines."""
 
+import fcntl
+import os
 import re
+import shutil
 from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -16,6 +20,7 @@ from .memh import read_memh
 
 _CHUNK_BYTES = 16 << 20
 _DUMP_NAME = re.compile(r"slice(0|[1-9]\d*)\.bin")
+_STAGE = ".slices.part"
 
 
 @dataclass(frozen=True)
@@ -40,14 +45,36 @@ def chunks(extent: int) -> Iterator[tuple[int, int]]:
 
 
 def write_dump(machine: Machine, program: Program, folder: Path) -> None:
-    """Writes `slice0.bin`, ... for every chip, and removes those that a larger system left there."""
-    for index, image in enumerate(program.slices):
-        with atomic_writer(folder / f"slice{index}.bin") as file:
-            for start, size in chunks(image.extent):
-                file.write(machine.read(index, start, size))
-    for path in folder.iterdir():
-        if (name := _DUMP_NAME.fullmatch(path.name)) and int(name[1]) >= len(program.slices):
-            path.unlink()
+    """Writes `slice0.bin`, ... for every chip, in the place of the whole of an earlier dump.
+
+    The folder never holds slices of two dumps, and it has `slice0.bin` only while its dump is complete.
+    """
+    names = [f"slice{index}.bin" for index in range(len(program.slices))]
+    with _stage_in(folder) as stage:
+        for index, image in enumerate(program.slices):
+            with atomic_writer(stage / names[index]) as file:
+                for start, size in chunks(image.extent):
+                    file.write(machine.read(index, start, size))
+        for earlier in sorted(path for path in folder.iterdir() if _DUMP_NAME.fullmatch(path.name)):
+            earlier.unlink()
+        for name in reversed(names):
+            (stage / name).replace(folder / name)
+
+
+@contextmanager
+def _stage_in(folder: Path) -> Iterator[Path]:
+    """A scratch folder for one writer at a time. It takes over what a killed writer left."""
+    folder.mkdir(parents=True, exist_ok=True)
+    lock = os.open(folder, os.O_RDONLY)
+    try:
+        with suppress(OSError):  # some file systems cannot lock a folder
+            fcntl.flock(lock, fcntl.LOCK_EX)
+        try:
+            yield folder / _STAGE
+        finally:
+            shutil.rmtree(folder / _STAGE, ignore_errors=True)
+    finally:
+        os.close(lock)
 
 
 def copy_memory(source: Machine, empty: Machine, program: Program, slice_index: int) -> None:
