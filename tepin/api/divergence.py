@@ -126,7 +126,7 @@ def diverge(
         )
         count, reference = len(replay.tokens), None
     if against_dump is not None:
-        outcome = lockstep.compare_dump(program, Path(against_dump), ids, count)
+        outcome = lockstep.compare_dump(program, Path(against_dump), ids, count, progress=progress)
     elif bits:
         outcome = lockstep.compare_backends(
             program,
@@ -205,6 +205,7 @@ def _choose_reference(
 def _load_reference(
     workload: Workload, golden: PathLike | None, device: str, progress: Progress
 ) -> "Reference":
+    progress("loading PyTorch, the golden and its twin")
     from tepin_compiler import local_folder
     from tepin_verif.diverge.against_golden import Reference
     from tepin_verif.golden.model import choose_device
@@ -213,7 +214,6 @@ def _load_reference(
     source = workload.source if golden is None else golden if isinstance(golden, str) else Path(golden)
     if Path(source).is_file():
         raise InputError(f"{source} is a file, and the golden needs a checkpoint. Give one with --golden.")
-    progress("loading the golden and its twin")
     return Reference(local_folder(source), workload.precision, device)
 
 

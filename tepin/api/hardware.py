@@ -10,8 +10,9 @@ from tepin_spec.errors import InputError, ToolError
 from tepin_spec.files import write_atomically
 from tepin_verif.benches import BenchResult, run_bench
 from tepin_verif.build import check_replacements, design_of
+from tepin_verif.build.cache import prune
 from tepin_verif.build.splice import OWN_LIST, splice
-from tepin_verif.build.verilog import check_whole
+from tepin_verif.build.verilog import CONVERTED, check_whole
 from tepin_verif.own_ip import origins
 from tepin_verif.own_ip.output import check_copies, write_copies, write_new
 from tepin_verif.own_ip.stub import stub_of
@@ -64,6 +65,7 @@ def generate(
     check_replacements(blocks, chip, prefix)
     design = emit(chip, ip, prefix=prefix, assertions=assertions)
     check_whole(design.files, design.top)
+    prune(CONVERTED)
     spliced = splice({**design.files, design.vlt_name: design.vlt}, ip, chip, blocks, prefix)
     spliced.require_all(blocks)
     generated = {name: spliced.files[name] for name in design.files if name in spliced.files}

@@ -51,6 +51,16 @@ def test_a_module_cut_short_in_the_cache_never_reaches_the_output(cli, earlier):
     assert result.returncode == 0 or f"delete {entry.parent}" in result.stderr
 
 
+def test_generating_prunes_the_modules_of_long_ago(cli, earlier, monkeypatch):
+    monkeypatch.setattr("tepin_verif.build.cache.KEPT_ENTRIES", 1)
+    monkeypatch.setattr("tepin_verif.build.cache.KEPT_BYTES", 0)
+    (recent,) = (earlier.parent / "cache" / "converted").iterdir()
+    (old := recent.with_stem("old")).write_text("module")
+    os.utime(old, (0, 0))
+    assert cli(*GENERATE, earlier).returncode == 0
+    assert list(recent.parent.iterdir()) == [recent]
+
+
 def test_doctor_says_where_the_cache_is_and_how_big(cli, earlier):
     report = json.loads(cli("doctor", "--json").stdout)
     assert report["cache"] == str(earlier.parent / "cache") and report["cache_bytes"]["converted"] > 0

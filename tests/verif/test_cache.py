@@ -111,6 +111,13 @@ def test_a_compiler_out_of_room_is_reported_in_one_line(shelf):
         )
 
 
+def test_a_slow_tool_gives_signs_of_life(tmp_path, monkeypatch):
+    monkeypatch.setattr("tepin_verif.build.sources._REMINDER_SECONDS", 0.01)
+    script = "echo error: early; until [ -e reminded ]; do sleep 0.01; done; exit 1"
+    with pytest.raises(ToolError, match="error: early"):
+        run_tool(["sh", "-c", script], tmp_path, os.environ, (tmp_path / "reminded").touch)
+
+
 def test_a_real_build_out_of_room_keeps_nothing_and_the_next_succeeds(shelf):
     def limit():
         resource.setrlimit(resource.RLIMIT_FSIZE, (64 << 10, 64 << 10))

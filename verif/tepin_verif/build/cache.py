@@ -48,8 +48,22 @@ def cached(shelf: str, name: str, make: Callable[[Path], Path], progress: Progre
                     progress(f"{entry} is damaged, and will be made again")
                 _remove_abandoned_work(entry)
                 _make(entry, make)
-                _prune(entry.parent)
+                prune(shelf)
     return entry
+
+
+def prune(shelf: str) -> None:
+    """Drops the least recently used entries, but none that a running job may still hold a path to."""
+    with suppress(OSError):
+        paths = (cache_dir() / shelf).iterdir()
+        files = (path for path in paths if path.suffix not in (_LOCK, _SUM) and path.is_file())
+        held = 0
+        for count, entry in enumerate(sorted(files, key=os.path.getmtime, reverse=True), 1):
+            status = entry.stat()
+            held += status.st_size
+            if count > KEPT_ENTRIES and held > KEPT_BYTES and status.st_mtime < time.time() - _SPARED_SECONDS:
+                for suffix in ("", _SUM, _LOCK):
+                    _beside(entry, suffix).unlink(missing_ok=True)
 
 
 def sizes() -> dict[str, int]:
@@ -116,16 +130,3 @@ def _remove_abandoned_work(ours: Path) -> None:
             continue
         with suppress(OSError), FileLock(_beside(entry, _LOCK), timeout=0):  # `Timeout` is an OSError
             shutil.rmtree(work, ignore_errors=True)
-
-
-def _prune(shelf: Path) -> None:
-    """Drops the least recently used entries, but none that a running job may still hold a path to."""
-    with suppress(OSError):
-        files = (path for path in shelf.iterdir() if path.suffix not in (_LOCK, _SUM) and path.is_file())
-        held = 0
-        for count, entry in enumerate(sorted(files, key=os.path.getmtime, reverse=True), 1):
-            status = entry.stat()
-            held += status.st_size
-            if count > KEPT_ENTRIES and held > KEPT_BYTES and status.st_mtime < time.time() - _SPARED_SECONDS:
-                for suffix in ("", _SUM, _LOCK):
-                    _beside(entry, suffix).unlink(missing_ok=True)

@@ -4,7 +4,7 @@ import errno
 import os
 import signal
 import subprocess
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from tepin_spec.errors import InputError, ToolError
@@ -14,6 +14,7 @@ from ..own_ip.replacement import OWN_FOLDER
 from .splice import OWN_LIST
 
 _QUOTED_LINES = 25
+_REMINDER_SECONDS = 30
 
 
 def write_sources(files: Mapping[str, str], folder: Path) -> None:
@@ -33,9 +34,17 @@ def inputs_of(files: Mapping[str, str], *suffixes: str) -> list[str]:
     return [*names, *files.get(OWN_LIST, "").split()]
 
 
-def run_tool(command: Sequence[str | Path], folder: Path, env: Mapping[str, str]) -> None:
-    """Raises `OSError` if the tool ran out of room, and `ToolError` if it failed otherwise."""
-    result = subprocess.run(
+def run_tool(
+    command: Sequence[str | Path],
+    folder: Path,
+    env: Mapping[str, str],
+    remind: Callable[[], None] = lambda: None,
+) -> None:
+    """Raises `OSError` if the tool ran out of room, and `ToolError` if it failed otherwise.
+
+    `remind` is called now and then while the tool runs.
+    """
+    with subprocess.Popen(
         command,
         cwd=folder,
         # What a killed tool leaves then goes with the folder. Untranslated, its errors can be recognised.
@@ -45,23 +54,33 @@ def run_tool(command: Sequence[str | Path], folder: Path, env: Mapping[str, str]
         stderr=subprocess.STDOUT,
         text=True,
         errors="replace",
-    )
-    if result.returncode:
-        _check_room(result)
-        lines = result.stdout.splitlines()
+    ) as process:
+        try:
+            output = _output_of(process, remind)
+        except BaseException:
+            process.kill()
+            raise
+    if status := process.returncode:
+        _check_room(status, output)
+        lines = output.splitlines()
         first = next((index for index, line in enumerate(lines) if "error" in line.lower()), 0)
         quoted = "\n".join(lines[first : first + _QUOTED_LINES])
-        raise ToolError(f"{Path(command[0]).name} failed with status {result.returncode}:\n{quoted}")
+        raise ToolError(f"{Path(command[0]).name} failed with status {status}:\n{quoted}")
 
 
-def _check_room(result: subprocess.CompletedProcess[str]) -> None:
+def _output_of(process: subprocess.Popen[str], remind: Callable[[], None]) -> str:
+    while True:
+        try:
+            return process.communicate(timeout=_REMINDER_SECONDS)[0]
+        except subprocess.TimeoutExpired:
+            remind()
+
+
+def _check_room(status: int, output: str) -> None:
     for number in NO_ROOM:
-        if os.strerror(number) in result.stdout:
+        if os.strerror(number) in output:
             raise OSError(number, os.strerror(number))
     # A wrapper reports its child's death by the signal's name, or by its number plus 128.
     too_large = signal.SIGXFSZ
-    if (
-        result.returncode in (-too_large, 128 + too_large)
-        or str(signal.strsignal(too_large)) in result.stdout
-    ):
+    if status in (-too_large, 128 + too_large) or str(signal.strsignal(too_large)) in output:
         raise OSError(errno.EFBIG, os.strerror(errno.EFBIG))

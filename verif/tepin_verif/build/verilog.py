@@ -8,8 +8,12 @@ from tepin_spec.files import cache_dir
 from tepin_spec.ports import IPS
 
 from ..progress import Progress, say
+from .cache import prune
 from .generator import generated
 from .hierarchy import missing_modules, modules_of
+
+CONVERTED = "converted"
+"""The shelf on which the generator keeps each module. The generator never prunes it."""
 
 
 def check_whole(files: Mapping[str, str], top: str) -> None:
@@ -17,7 +21,7 @@ def check_whole(files: Mapping[str, str], top: str) -> None:
     if missing := missing_modules(modules_of(files), top):
         raise ToolError(
             f"the generated Verilog lacks the module {min(missing)}. "
-            f"The cache may be damaged: delete {cache_dir() / 'converted'}, and try again."
+            f"The cache may be damaged: delete {cache_dir() / CONVERTED}, and try again."
         )
 
 
@@ -32,6 +36,7 @@ def emitted_verilog(config: ChipConfig, ip: str = "top", *, progress: Progress =
         progress(f"generating the Verilog of {ip} for {describe(config)}")
         design = generate.emit(config, ip)
         check_whole(design.files, design.top)
+        prune(CONVERTED)
         return {**design.files, design.vlt_name: design.vlt}
 
     return generated("verilog", config, ip, emit, progress)
