@@ -1,5 +1,7 @@
 """The job runner: its journal, its errors, and what it leaves behind when something is killed."""
 
+import errno
+import os
 import shutil
 import signal
 import socket
@@ -12,7 +14,7 @@ import pytest
 import tepin
 import tepin_spec
 from tepin_spec.errors import InputError, ToolError
-from tepin_verif.cluster import Job, fingerprint, run_jobs
+from tepin_verif.cluster import Job, Outcome, fingerprint, run_jobs
 from tepin_verif.cluster.journal import open_journal
 
 HOLDING = """
@@ -79,6 +81,28 @@ def test_a_journal_of_another_version_or_in_use_is_refused_and_kept(squares, tmp
     with pytest.raises(InputError, match="not a journal of version 1"):
         squares(2)
     assert (tmp_path / "journal").read_text() == newer
+
+
+def test_a_full_disk_under_the_journal_is_no_fault_of_the_input(tmp_path, monkeypatch):
+    def full(_):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    with open_journal(tmp_path / "journal", "") as journal, pytest.raises(ToolError, match="No space"):
+        monkeypatch.setattr(os, "fsync", full)
+        journal.record("key", Outcome("job"))
+
+
+def test_what_a_running_job_says_becomes_progress(samples, tmp_path, monkeypatch):
+    def progress(line):
+        said.append(line)
+        if "halfway" in line:
+            (tmp_path / "go").touch()
+
+    said = []
+    monkeypatch.setattr("tepin_verif.cluster.runner._NEWS_SECONDS", 0)
+    job = Job("slow", samples.chat, {"folder": str(tmp_path)}, timeout=60)
+    run_jobs([job], tmp_path / "journal", progress=progress)
+    assert [line for line in said if "to go" not in line][1:] == ["slow: halfway", "[1/1] slow: done"]
 
 
 def test_a_killed_job_runs_again_and_a_slow_one_is_stopped(samples, tmp_path):

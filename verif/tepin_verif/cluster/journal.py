@@ -9,8 +9,8 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from tepin_spec.errors import InputError
-from tepin_spec.files import write_atomically
+from tepin_spec.errors import InputError, TepinError, ToolError
+from tepin_spec.files import NO_ROOM, write_atomically
 
 from .jobs import Outcome
 
@@ -38,7 +38,7 @@ class Journal:
                 file.flush()
                 os.fsync(file.fileno())
         except OSError as error:
-            raise InputError(
+            raise _kind_of(error)(
                 f"cannot write {self._path}: {error.strerror}. Mend that, and resume."
             ) from error
 
@@ -55,13 +55,18 @@ def open_journal(path: Path, sources: str) -> Iterator[Journal]:
             f"another run is using {path.parent}. Wait for it, or choose another folder."
         ) from None
     except OSError as error:
-        raise InputError(
+        raise _kind_of(error)(
             f"cannot write in {path.parent}: {error.strerror}. Choose another folder."
         ) from error
     try:
         yield Journal(path, sources)
     finally:
         lock.release()
+
+
+def _kind_of(error: OSError) -> type[TepinError]:
+    """A full disk is no fault of the input."""
+    return ToolError if error.errno in NO_ROOM else InputError
 
 
 def _line(key: str, outcome: Outcome) -> str:

@@ -4,6 +4,7 @@ import json
 import re
 import secrets
 import time
+from collections import deque
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import closing, suppress
 from pathlib import Path
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
 MAX_JOBS = 100_000
 MAX_WORKERS = 1024
 _ADDRESS = re.compile(r"((tcp|tls)://)?([\w.-]+|\[[0-9a-fA-F:]+\]):(?P<port>\d{1,5})")
+_NEWS_SECONDS = 5
 _QUIET_SECONDS = 30
 _RESUME = "Every result so far is kept: run the same command again to resume."
 
@@ -55,7 +57,8 @@ def run_jobs(
     """Each job's outcome, in order. They run at `scheduler`, or else here, `workers` at a time.
 
     A job whose value the journal holds, for the same arguments and sources, does not run again. One whose
-    worker or process is killed does. `describe` words a value for the progress line.
+    worker or process is killed does. `describe` words a value for the progress line. Between results,
+    `progress` gets the latest thing that a job told with `progress.say`.
     """
     check_placement(workers, scheduler)
     if len(jobs) > MAX_JOBS:
@@ -82,19 +85,21 @@ def _outcomes(
     from . import connection  # Dask takes a second to import, which a job's process must not pay
 
     run, count = secrets.token_hex(8), min(workers or cores(), len(jobs))
-    progress(f"running {len(jobs)} jobs " + (f"at {scheduler}" if scheduler else f"here, {count} at a time"))
+    progress(
+        f"running {_jobs(len(jobs))} " + (f"at {scheduler}" if scheduler else f"here, {count} at a time")
+    )
     with (
         connection.remote_client(scheduler, sources)
         if scheduler
         else connection.local_client(count) as client
     ):
-        futures = {}
+        futures, news = {}, _news_of(client, run)
         try:
             for index, (key, job) in enumerate(jobs.items()):
-                arguments = run, job.request(), job.timeout, sources if scheduler else None
+                arguments = run, job.name, job.request(), job.timeout, sources if scheduler else None
                 future = client.submit(worker.perform, *arguments, key=f"tepin-{run}{key}", priority=-index)
                 futures[future] = key
-            for future in _finished(client, list(futures), progress):
+            for future in _finished(client, list(futures), news, progress):
                 yield futures[future], _outcome(future, jobs[futures[future]].name, sources)
                 future.release()
         finally:
@@ -105,7 +110,22 @@ def _outcomes(
                     client.run(worker.stop, run, on_error="ignore")
 
 
-def _finished(client: "Client", futures: Sequence["Future"], progress: Progress) -> Iterator["Future"]:
+def _news_of(client: "Client", run: str) -> deque[str]:
+    """From now on it holds the latest line of progress from any job of the run."""
+    news: deque[str] = deque(maxlen=1)
+
+    def hear(event: tuple[float, tuple[str, str, str]]) -> None:
+        _, (sender, name, line) = event
+        if sender == run:
+            news.append(f"{name}: {line}")
+
+    client.subscribe_topic(worker.NEWS, hear)
+    return news
+
+
+def _finished(
+    client: "Client", futures: Sequence["Future"], news: deque[str], progress: Progress
+) -> Iterator["Future"]:
     arrivals: SimpleQueue[Future] = SimpleQueue()
     for future in futures:
         future.add_done_callback(arrivals.put)
@@ -116,12 +136,21 @@ def _finished(client: "Client", futures: Sequence["Future"], progress: Progress)
         try:
             yield arrivals.get(timeout=1)
             left, spoke = left - 1, time.monotonic()
+            news.clear()  # it may be the finished job's
         except Empty:
             if client.status != "running":
                 raise ToolError(f"the scheduler has gone. {_RESUME}") from None
-            if time.monotonic() - spoke > _QUIET_SECONDS:
-                progress(f"{left} jobs to go, and room for {sum(client.nthreads().values())} at a time")
+            if time.monotonic() - spoke > (_NEWS_SECONDS if news else _QUIET_SECONDS):
+                progress(news.pop() if news else _to_go(client, left))
                 spoke = time.monotonic()
+
+
+def _to_go(client: "Client", left: int) -> str:
+    return f"{_jobs(left)} to go, and room for {sum(client.nthreads().values())} at a time"
+
+
+def _jobs(count: int) -> str:
+    return "1 job" if count == 1 else f"{count:,} jobs"
 
 
 def _outcome(future: "Future", name: str, sources: str) -> Outcome:

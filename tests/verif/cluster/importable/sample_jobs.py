@@ -7,6 +7,7 @@ import time
 from pathlib import Path
 
 from tepin_spec.errors import InputError
+from tepin_verif.progress import say
 
 
 def square(number, folder):
@@ -26,6 +27,14 @@ def hold(name, folder):
             time.sleep(0.05)
         simulator.kill()
     return name
+
+
+def chat(folder):
+    """Tells of its work among other output, and waits for the file `go`."""
+    say("halfway")
+    print("a simulator's noise", flush=True)
+    while not (Path(folder) / "go").exists():
+        time.sleep(0.05)
 
 
 def die(times, folder):
