@@ -1,51 +1,22 @@
 import re
 import subprocess
-import tempfile
 from pathlib import Path
 
 import pytest
 
-from tepin_spec.files import cache_dir
 from tepin_verif.ppa.blocks import blocks_of
 from tepin_verif.ppa.synthesis import synthesise
 from tepin_verif.progress import silent
-from tepin_verif.tools import locked, require
+from tepin_verif.tools import require
 
-PACKAGE = "qflow-tech-osu018"
 LIBERTY = "usr/share/qflow/tech/osu018/osu018_stdcells.lib"
 
 
-def fetch(liberty):
-    with tempfile.TemporaryDirectory(dir=liberty.parent) as name:
-        folder = Path(name)
-
-        def run(*command):
-            subprocess.run(command, cwd=folder, check=True, capture_output=True, text=True)
-
-        try:
-            run("apt-get", "download", PACKAGE)
-        except subprocess.CalledProcessError:  # the machine's package lists are missing or old
-            (folder / "lists" / "partial").mkdir(parents=True)
-            private = ("-o", f"Dir::State::Lists={folder / 'lists'}", "-o", f"Dir::Cache={folder}")
-            run("apt-get", *private, "update")
-            run("apt-get", *private, "download", PACKAGE)
-        run("dpkg", "-x", *folder.glob("*.deb"), "root")
-        (folder / "root" / LIBERTY).replace(liberty)
-
-
 @pytest.fixture(scope="session")
-def osu018():
-    """The Liberty file of Debian's package: installed, or unpacked into the cache without root."""
-    if (installed := Path("/", LIBERTY)).exists():
-        return installed
-    liberty = cache_dir() / "tools" / Path(LIBERTY).name
-    with locked(liberty, f"another process to fetch {PACKAGE}"):
-        try:
-            if not liberty.exists():
-                fetch(liberty)
-        except (OSError, subprocess.CalledProcessError) as error:
-            pytest.fail(f"install {PACKAGE}; apt could not fetch it: {getattr(error, 'stderr', error)}")
-    return liberty
+def osu018(debian_package):
+    """The Liberty file of Debian's package."""
+    installed = Path("/", LIBERTY)
+    return installed if installed.exists() else debian_package("qflow-tech-osu018") / LIBERTY
 
 
 @pytest.fixture(scope="session")
