@@ -51,20 +51,32 @@ class LibraryTiming:
 
 
 @dataclass(frozen=True)
+class Token:
+    """The decode step whose energy is estimated."""
+
+    model: str
+    precision: str
+    position: int
+
+
+@dataclass(frozen=True)
 class Ppa:
     """What `ppa.json` holds. It has `passed` unless `logic_depth` is over `max_depth`.
 
-    `paths` has each module's deepest and those over `max_depth`, deepest first.
+    `paths` has each module's deepest and those over `max_depth`, deepest first. `token` is what
+    `energy_estimate` is for.
     """
 
     version: int
     passed: bool
     yosys: str
+    config: ChipConfig
     top: str
     size: Size
     logic_depth: int
     max_depth: int | None
     library: LibraryTiming | None
+    token: Token | None
     energy_estimate: Energy | None
     ips: dict[str, Part]
     modules: dict[str, Module]
@@ -99,10 +111,12 @@ def ppa(
         raise InputError("--precision, --position and --energy-table describe a token's energy. Add --model.")
     if model is not None and (ip, module) != ("top", None):
         raise InputError("a token's energy needs the whole chip. Leave out --ip and --module, or --model.")
-    table = read_energy_table() if energy_table is None else read_energy_table(Path(energy_table))
+    table = read_energy_table(energy_table)
     library = None if liberty is None else read_liberty(Path(liberty))
     position = DEFAULT_POSITION if position is None else position
-    activity = None if model is None else _decode_step(model, chip, precision, position, progress)
+    token, activity = (
+        (None, None) if model is None else _decode_step(model, chip, precision, position, progress)
+    )
     analysis = Analysis(chip, ip, module, library=library, progress=progress)
     found = analysis.synthesis()
     timed = None
@@ -113,11 +127,13 @@ def ppa(
         version=REPORT_VERSION,
         passed=max_depth is None or found.logic_depth <= max_depth,
         yosys=tools.require("yosys").version,
+        config=chip,
         top=found.top,
         size=found.size,
         logic_depth=found.logic_depth,
         max_depth=max_depth,
         library=timed,
+        token=token,
         energy_estimate=estimate_energy(activity, chip, found, table) if activity else None,
         ips=found.ips,
         modules=found.modules,
@@ -131,7 +147,7 @@ def ppa(
 
 def _decode_step(
     model: PathLike, chip: ChipConfig, precision: str | None, position: int, progress: Progress
-) -> Activity:
+) -> tuple[Token, Activity]:
     from tepin_compiler.compile import MAX_CONTEXT
 
     with as_checkpoint(model) as source:
@@ -140,7 +156,8 @@ def _decode_step(
             raise InputError(f"{model} was compiled for {workload.chips} chips. Give a model for one.")
         check_position(position, min(workload.most_context, MAX_CONTEXT))
         workload.admit(Input(None, [0] * (position + 1)), 1)
-        return activity_of(workload.timer().step([Row(0, position, 0, True)]))
+        step = workload.timer().step([Row(0, position, 0, True)])
+    return Token(str(model), workload.precision, position), activity_of(step)
 
 
 def _paths(analysis: Analysis, max_depth: int | None) -> tuple[TimedPath, ...]:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from tepin_spec.config import ChipConfig, load_config
 from tepin_spec.files import write_atomically
+from tepin_verif import tools
 from tepin_verif.cluster import Job, check_placement, run_jobs
 from tepin_verif.ppa import read_energy_table, read_liberty
 from tepin_verif.progress import Progress, silent
@@ -67,10 +68,14 @@ def sweep(
 
     base, folder, points = load_config(config), output_folder(out), points_of(vary)
     check_placement(jobs, scheduler)
-    table = read_energy_table() if energy_table is None else read_energy_table(Path(energy_table))
+    table = read_energy_table(energy_table)
     library = None if liberty is None else read_liberty(Path(liberty))
+    settings, context = _settings(model, precision, position)
+    if scheduler is None:
+        tools.require("yosys")  # or else every point would try to fetch it, and fail alike
     shared = {
-        "settings": _settings(model, precision, position),
+        "settings": settings,
+        "context": context,
         "precision": precision,
         "position": position,
         "energies": asdict(table),
@@ -107,17 +112,19 @@ def point_name(values: Mapping[str, Value]) -> str:
     return " ".join(f"{key}={json.dumps(value)}" for key, value in values.items())
 
 
-def _settings(model: PathLike, precision: str, position: int) -> str:
-    """The model's `config.json`, once it is known that the model would not fail at every point."""
+def _settings(model: PathLike, precision: str, position: int) -> tuple[str, int]:
+    """The model's `config.json`, and the context that `ppa` would give it. Refuses what no point can run."""
     from tepin_compiler.checkpoint import Source
-    from tepin_compiler.compile import MAX_CONTEXT, model_graph
+    from tepin_compiler.compile import DEFAULT_CONTEXT, MAX_CONTEXT, model_graph
     from tepin_compiler.precision import operands_by_role
 
     operands_by_role(precision)
     with as_checkpoint(model) as checkpoint:
         source = checkpoint if isinstance(checkpoint, str) else Path(checkpoint)
-        check_position(position, min(model_graph(source).context, MAX_CONTEXT))
-        return json.dumps(Source(source).read_json("config.json", needed=True))
+        longest = model_graph(source).context
+        check_position(position, min(longest, MAX_CONTEXT))
+        settings = json.dumps(Source(source).read_json("config.json", needed=True))
+    return settings, max(position + 1, min(longest, DEFAULT_CONTEXT))
 
 
 def _stamped(path: Path) -> tuple[str, str]:

@@ -6,6 +6,7 @@ from typing import Annotated
 from typer import Option
 
 from tepin_verif.ppa import Energy, TimedPath
+from tepin_verif.ppa.energy import SHIPPED_TABLE
 from tepin_verif.ppa.size import Size
 
 from ..api import ppa as api
@@ -63,7 +64,7 @@ def _summarise(result: api.Ppa, out: Path) -> None:
         _show_path(path, "levels")
     size, library = result.size, result.library
     if library and library.critical_path:
-        _show_path(library.critical_path, f"x {library.time_unit}")
+        _show_path(library.critical_path, _unit(library))
     if result.energy_estimate:
         _show_energy(result.energy_estimate)
     say(
@@ -74,9 +75,14 @@ def _summarise(result: api.Ppa, out: Path) -> None:
     if library:
         say(
             f"In {library.name}, with no wires and no memories: "
-            f"area {size.area:,.0f}, delay {library.delay:.4g} x {library.time_unit}"
+            f"area {size.area:,.0f}, delay {library.delay:.4g} {_unit(library)}"
         )
     say(f"The report is {out / api.REPORT}")
+
+
+def _unit(library: api.LibraryTiming) -> str:
+    """Liberty writes a unit as 1ns or 100ps."""
+    return {"1ns": "ns", "1ps": "ps"}.get(library.time_unit, f"x {library.time_unit}")
 
 
 def _tables(result: api.Ppa) -> None:
@@ -120,3 +126,4 @@ def _show_energy(energy: Energy) -> None:
     rows |= {f"saved by gating idle {unit} units": joules for unit, joules in energy.saved_by_gating.items()}
     rows["total with no gating"] = energy.joules + saved
     print_table(("part", "microjoules"), ((part, f"{joules * 1e6:,.3f}") for part, joules in rows.items()))
+    say(f"For your own figures, give --energy-table a changed copy of {SHIPPED_TABLE}")

@@ -7,6 +7,7 @@ from typer import Argument, Option
 
 import tepin
 from tepin_verif.reports.plot import short_energy, short_number, short_time
+from tepin_verif.sweep.results import Point
 from tepin_verif.sweep.space import parse_ranges
 
 from ..api.arguments import DEFAULT_CONFIG, DEFAULT_MODEL, DEFAULT_POSITION, DEFAULT_PRECISION
@@ -54,19 +55,25 @@ def sweep(
 
 
 def _summarise(result: tepin.Sweep, out: Path) -> None:
-    rows = (
-        (
-            short_time(each.latency_seconds or 0),
-            short_number(each.gate_equivalents or 0),
-            short_energy(each.energy_joules or 0),
-            "yes" * each.pareto,
-            point_name(each.values),
-        )
-        for each in result.points
-        if each.error is None
-    )
-    print_table(("projected latency", "gate equivalents", "estimated energy", "Pareto", "point"), rows)
+    if result.passed:
+        in_library = ("area", "delay") if result.library else ()
+        header = ("latency", "gate equivalents", "energy", "depth", *in_library, "Pareto", "point")
+        say(f"A decode token at position {result.position:,}. Latency is projected, and energy estimated.")
+        print_table(header, (_row(each) for each in result.points if each.error is None))
     for each in result.points:
         if each.error:
             say(f"{point_name(each.values)} failed: {each.error}")
-    say(f"\nThe plot is {out / 'report.html'}, and the table {out / TABLE}")
+    if result.passed:
+        say(f"\nThe plot is {out / 'report.html'}, and the table {out / TABLE}")
+
+
+def _row(point: Point) -> tuple[object, ...]:
+    return (
+        short_time(point.latency_seconds or 0),
+        short_number(point.gate_equivalents or 0),
+        short_energy(point.energy_joules or 0),
+        point.logic_depth,
+        *(short_number(figure) for figure in (point.area, point.delay) if figure is not None),
+        "yes" if point.pareto else "",
+        point_name(point.values),
+    )

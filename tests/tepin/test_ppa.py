@@ -5,6 +5,8 @@ from pathlib import Path
 
 import pytest
 
+from tepin import load_config
+
 ROOT = Path(__file__).parents[2]
 REMOTE = ("ppa", "--config", "tiny", "--ip", "remote")
 
@@ -13,6 +15,7 @@ def test_the_report_adds_up_and_names_source_lines(cli, tmp_path):
     done = cli(*REMOTE, "--out", tmp_path, "--json")
     report = json.loads(done.stdout)
     assert done.returncode == 0 and report == json.loads((tmp_path / "ppa.json").read_text())
+    assert report["config"] == load_config("tiny").to_dict() and report["token"] is None
     modules = report["modules"]
     for figure in ("cells", "flip_flops", "memory_bits", "gate_equivalents"):
         parts = (module["instances"] * module["size"][figure] for module in modules.values())
@@ -81,7 +84,9 @@ def test_a_position_outside_the_models_context_is_refused(cli, small_llama, tmp_
 def test_a_tokens_energy_follows_its_weights_and_gating_saves_some(cli, small_llama, tmp_path):
     def estimate(precision):
         options = ("--model", small_llama, "--precision", precision, "--position", 16, "--out", tmp_path)
-        return json.loads(cli("ppa", "--config", "small", *options, "--json").stdout)["energy_estimate"]
+        report = json.loads(cli("ppa", "--config", "small", *options, "--json").stdout)
+        assert report["token"] == {"model": str(small_llama), "precision": precision, "position": 16}
+        return report["energy_estimate"]
 
     wide, narrow = estimate("bf16"), estimate("mxfp4")
     assert wide["parts"]["hbm"] > narrow["parts"]["hbm"] > 0

@@ -5,6 +5,7 @@ import importlib
 import json
 import shutil
 
+import numpy as np
 import pytest
 
 import tepin
@@ -38,14 +39,15 @@ def test_points_are_every_combination_once():
     assert [tuple(each.values()) for each in points] == [(1, 16), (1, 32), (2, 16), (2, 32)]
 
 
+@pytest.mark.parametrize("values", [3, [], np.arange(1, 4), [float("nan")], "12"])
+def test_values_that_are_no_list_of_numbers_are_refused(values):
+    with pytest.raises(tepin.InputError, match="groups"):
+        points_of({"groups": values})
+
+
 def test_a_point_is_beaten_only_by_one_that_is_no_worse_anywhere():
-    assert unbeaten([(1, 5, 5), (5, 1, 5), (1, 5, 5), (2, 5, 5), (9, 9, 1)]) == [
-        True,
-        True,
-        True,
-        False,
-        True,
-    ]
+    costs = [(1, 5, 5), (5, 1, 5), (1, 5, 5), (2, 5, 5), (9, 9, 1)]
+    assert unbeaten(costs) == [True, True, True, False, True]
 
 
 def test_an_error_stays_text_in_a_spreadsheet():
@@ -75,6 +77,15 @@ def test_the_table_and_the_page_show_every_point(cli, small_llama, tmp_path, mon
     assert "1 mJ" in page and "1 mJ" in done.stdout
 
 
+def test_a_missing_yosys_stops_a_sweep_before_any_job(cli, small_llama, tmp_path, monkeypatch):
+    def offline(name):
+        raise tepin.ToolError(f"cannot fetch {name}")
+
+    monkeypatch.setattr("tepin_verif.tools.require", offline)
+    done = cli("sweep", small_llama, "--vary", "groups=0", "--out", tmp_path / "out")
+    assert done.returncode == 3 and "cannot fetch yosys" in done.stderr and not (tmp_path / "out").exists()
+
+
 def test_an_interrupted_sweep_says_how_to_resume(cli, small_llama, tmp_path, monkeypatch):
     def interrupt(*arguments, **options):
         raise KeyboardInterrupt
@@ -89,7 +100,7 @@ def test_a_point_that_fails_is_listed_with_its_cause(cli, smollm2, tmp_path):
     done = cli("sweep", settings, "--vary", "hbm_mib=0,1", "--jobs", 1, "--out", tmp_path, "--json")
     assert done.returncode == 1
     errors = [each["error"] for each in json.loads(done.stdout)["points"]]
-    assert "hbm_mib must be" in errors[0] and "too big for this chip" in errors[1]
+    assert "hbm_mib must be" in errors[0] and errors[1].startswith("the model is too big")
     assert [row["error"] for row in table(tmp_path)] == errors
 
 
@@ -99,9 +110,10 @@ def test_a_point_that_fails_is_listed_with_its_cause(cli, smollm2, tmp_path):
         ([], "nothing to sweep"),
         (["--vary", "tensor_unit=1"], "nearest known key is 'tensor_units'"),
         (["--vary", "groups"], "--vary takes"),
-        (["--vary", "groups=4..1"], "one or more values"),
+        (["--vary", "groups=4..1"], "runs backwards"),
+        (["--vary", "chips=1,2"], "A point is one chip"),
         (["--vary", "l1_kib=33..60"], "33..60 holds none"),
-        (["--vary", "groups='a'"], "each a number"),
+        (["--vary", "groups='a'"], "must be a number, true or false, not 'a'"),
         (["--vary", "groups=1..4:0"], "at least 1"),
         (["--vary", "groups=1", "--vary", "groups=2"], "twice"),
         (["--vary", "hbm_latency=1..999999999"], "at most 4,096 points"),

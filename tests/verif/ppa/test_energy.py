@@ -1,4 +1,4 @@
-"""The estimate of energy, worked by hand."""
+"""The estimate of energy, on figures small enough to check by eye."""
 
 from dataclasses import replace
 
@@ -65,6 +65,13 @@ def edited(tmp_path, old, new):
 def test_a_users_table_may_give_bare_numbers(tmp_path):
     table = edited(tmp_path, '{ value = 31.76, source = "cited: [O]" }', "10")
     assert estimate_energy(STEP, CONFIG, CHIP, table).parts["hbm"] * 1e12 == pytest.approx(1000)
+
+
+def test_a_changed_copy_does_not_pass_for_the_published_figures(tmp_path):
+    shipped = read_energy_table().name
+    assert edited(tmp_path, "31.76", "31.760").name == shipped
+    assert edited(tmp_path, "31.76", "10").name == "mine.toml"
+    assert edited(tmp_path, shipped, "our 7 nm").name == "our 7 nm"
 
 
 @pytest.mark.parametrize(

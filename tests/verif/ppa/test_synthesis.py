@@ -41,9 +41,10 @@ def test_only_a_changed_module_is_synthesised_again(module, netlists, tmp_path, 
         netlists(
             module("gate", "input [1:0] x, output y", f"assign y = {operator}x"), top, progress=said.append
         )
-        return sorted(message.split()[1] for message in said)
+        return sorted(said)
 
-    assert [synthesised(operator) for operator in "&&|"] == [["gate", "top"], [], ["gate"]]
+    both = ["synthesising gate (2 of 2)", "synthesising top (1 of 2)"]
+    assert [synthesised(operator) for operator in "&&|"] == [both, [], both[:1]]
 
 
 @pytest.mark.regress

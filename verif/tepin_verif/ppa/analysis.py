@@ -107,11 +107,15 @@ class Analysis:
 
     @cached_property
     def levels(self) -> Timing:
+        self._progress("finding the deepest paths")
         return Timing(self.gates, in_levels)
 
     @cached_property
     def times(self) -> Timing | None:
-        return Timing(self._cells, partial(in_time, library=self._library)) if self._library else None
+        if not self._library:
+            return None
+        self._progress(f"finding the slowest paths in {self._library.name}")
+        return Timing(self._cells, partial(in_time, library=self._library))
 
     def synthesis(self) -> Synthesis:
         sizes = {

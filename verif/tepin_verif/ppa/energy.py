@@ -4,6 +4,7 @@ import math
 import tomllib
 from collections.abc import Mapping
 from dataclasses import dataclass
+from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -67,16 +68,16 @@ class Energy:
     activity: Activity
 
 
-def activity_of(step: "StepTiming", chips: int = 1) -> Activity:
-    """The timing model sums over a system, and this is the mean of its `chips`."""
+def activity_of(step: "StepTiming") -> Activity:
+    """`step` is of a system of one chip."""
     return Activity(
         cycles=step.cycles,
-        products={mode: step.products[mode] / chips for mode in MODES},
-        vector_operations=step.vector_elements / chips,
-        l1_bytes=step.l1_bytes / chips,
-        hbm_bytes=step.hbm_bytes / chips,
-        link_bytes=step.link_bytes / chips,
-        busy={unit: step.unit_cycles[unit] / chips for unit in GATED_UNITS},
+        products={mode: step.products[mode] for mode in MODES},
+        vector_operations=step.vector_elements,
+        l1_bytes=step.l1_bytes,
+        hbm_bytes=step.hbm_bytes,
+        link_bytes=step.link_bytes,
+        busy={unit: step.unit_cycles[unit] for unit in GATED_UNITS},
     )
 
 
@@ -103,7 +104,10 @@ def estimate_energy(activity: Activity, config: ChipConfig, chip: Synthesis, tab
     return Energy(table.name, sum(parts.values()), parts, saved, activity)
 
 
-def read_energy_table(path: Path = SHIPPED_TABLE) -> EnergyTable:
+def read_energy_table(file: str | PathLike[str] | None = None) -> EnergyTable:
+    """A user's table, or with no `file` the shipped one."""
+    path = SHIPPED_TABLE if file is None else Path(file)
+
     def refused(reason: str) -> InputError:
         return InputError(f"{path} is no table of energies: {reason}. Start from a copy of {SHIPPED_TABLE}.")
 
@@ -125,4 +129,12 @@ def read_energy_table(path: Path = SHIPPED_TABLE) -> EnergyTable:
         if isinstance(value, bool) or not isinstance(value, int | float) or not 0 <= value <= _MAX_PICOJOULES:
             raise refused(f"{key} must be a number from 0 to {_MAX_PICOJOULES:.0e}, not {value!r:.40}")
         picojoules[key] = float(value)
-    return EnergyTable(str(content.get("name", path.name)), picojoules)
+    name = str(content.get("name", path.name))
+    # A changed copy that kept the name must not pass for published figures.
+    if (
+        file is not None
+        and name == (shipped := read_energy_table()).name
+        and picojoules != shipped.picojoules
+    ):
+        name = path.name
+    return EnergyTable(name, picojoules)

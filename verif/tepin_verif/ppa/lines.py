@@ -57,6 +57,7 @@ def lines_of(
     text = "".join(rtlil.get(member, "") for member in block.members)
 
     def make(scratch: Path) -> Path:
+        progress(f"finding the source lines of the paths in {block.name}")
         (scratch / "block.il").write_text(text)
         (scratch / "run.ys").write_text(_SCRIPT.format(top=text.split(maxsplit=2)[1]))
         run_tool([yosys.path, "-qq", "-s", "run.ys"], scratch, yosys.env)

@@ -16,11 +16,15 @@ def synthesise(
 ) -> dict[str, Netlist]:
     """The netlist of each block, in gates of two inputs or in `library`'s cells."""
     yosys = tools.require("yosys")
+
+    def netlist(number: int, block: Block) -> Netlist:
+        return netlist_of(block, library, yosys, lambda line: progress(f"{line} ({number} of {len(blocks)})"))
+
     pool = ThreadPoolExecutor(tools_at_once())
     try:
         largest_first = sorted(blocks.values(), key=lambda block: -len(block.verilog))
         jobs = {
-            block.name: pool.submit(netlist_of, block, library, yosys, progress) for block in largest_first
+            block.name: pool.submit(netlist, number, block) for number, block in enumerate(largest_first, 1)
         }
         return {name: jobs[name].result() for name in blocks}
     finally:
