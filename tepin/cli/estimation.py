@@ -8,6 +8,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 import tepin
+from tepin_verif.driver import step_title
 from tepin_verif.projection.request import EstimatedStep
 from tepin_verif.reports.plot import short_number, short_time
 
@@ -90,7 +91,7 @@ def estimate(
 def _print_phases(steps: tuple[EstimatedStep, ...]) -> None:
     phases = defaultdict(list)
     for step in steps:
-        phases["draft's prefill" if step.draft and step.phase == "prefill" else step.phase].append(step)
+        phases[step_title(step)].append(step)
     rows = []
     for phase, own in phases.items():
         cycles, spent = sum(step.cycles for step in own), sum(sum(step.stalls.values()) for step in own)

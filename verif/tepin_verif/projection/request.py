@@ -10,7 +10,7 @@ import numpy as np
 
 from tepin_spec.program import Row
 
-from ..driver import Phase
+from ..driver import Phase, Step
 from ..progress import Progress
 from .timer import Timer
 
@@ -50,18 +50,14 @@ class PlannedStep:
         return self.phase, self.draft, *((len(positions), outputs) for _, positions, outputs in self.runs)
 
 
-@dataclass(frozen=True)
-class EstimatedStep:
-    """As a run's `Step`, with `seconds` the timing model's own wall time.
+@dataclass(frozen=True, kw_only=True)
+class EstimatedStep(Step):
+    """As a run's step, with `seconds` the timing model's own wall time.
 
     `stalls` divides the mean slice's cycles by activity. A step that is not `timed` is interpolated.
     """
 
-    phase: Phase
-    rows: int
     cycles: int
-    seconds: float
-    draft: bool
     timed: bool
     stalls: dict[str, int]
 
@@ -139,6 +135,12 @@ def time_steps(
             stalls = {name: round(line[place]) for name, line in lines.items()}
             cycles = stalls.pop("cycles")
             estimated[index] = EstimatedStep(
-                first.phase, rows, cycles, seconds.get(index, 0.0), first.draft, index in seconds, stalls
+                phase=first.phase,
+                rows=rows,
+                cycles=cycles,
+                seconds=seconds.get(index, 0.0),
+                draft=first.draft,
+                timed=index in seconds,
+                stalls=stalls,
             )
     return [estimated[index] for index in range(len(planned))], timings[len(planned) - 1]
