@@ -69,8 +69,8 @@ def _summarise(result: api.Ppa, out: Path) -> None:
         _show_energy(result.energy_estimate)
     say(
         f"\n{result.top}: {size.cells:,} cells, {size.flip_flops:,} of them flip-flops; "
-        f"{size.memory_bits:,} memory bits; {result.logic_depth} levels deep"
-        + ("" if result.passed else f", which is over {result.max_depth}")
+        f"{size.memory_bits:,} memory bits; {size.gate_equivalents:,.0f} gate equivalents; "
+        f"{result.logic_depth} levels deep" + ("" if result.passed else f", which is over {result.max_depth}")
     )
     if library:
         say(
@@ -125,5 +125,9 @@ def _show_energy(energy: Energy) -> None:
     rows = {**energy.parts, "total": energy.joules}
     rows |= {f"saved by gating idle {unit} units": joules for unit, joules in energy.saved_by_gating.items()}
     rows["total with no gating"] = energy.joules + saved
-    print_table(("part", "microjoules"), ((part, f"{joules * 1e6:,.3f}") for part, joules in rows.items()))
+    whole = energy.joules or 1  # a table may give nothing but zeros
+    print_table(
+        ("part", "microjoules", "of the total"),
+        ((part, f"{joules * 1e6:,.3f}", f"{joules / whole:.1%}") for part, joules in rows.items()),
+    )
     say(f"For your own figures, give --energy-table a changed copy of {SHIPPED_TABLE}")

@@ -1,11 +1,13 @@
 """`tepin ppa` as a user meets it."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
-from tepin import load_config
+import tepin
+from tepin_verif.ppa import Energy, read_energy_table
 
 ROOT = Path(__file__).parents[2]
 REMOTE = ("ppa", "--config", "tiny", "--ip", "remote")
@@ -15,7 +17,7 @@ def test_the_report_adds_up_and_names_source_lines(cli, tmp_path):
     done = cli(*REMOTE, "--out", tmp_path, "--json")
     report = json.loads(done.stdout)
     assert done.returncode == 0 and report == json.loads((tmp_path / "ppa.json").read_text())
-    assert report["config"] == load_config("tiny").to_dict() and report["token"] is None
+    assert report["config"] == tepin.load_config("tiny").to_dict() and report["token"] is None
     modules = report["modules"]
     for figure in ("cells", "flip_flops", "memory_bits", "gate_equivalents"):
         parts = (module["instances"] * module["size"][figure] for module in modules.values())
@@ -72,6 +74,16 @@ def test_a_netlist_replaces_an_earlier_one_and_nothing_else(cli, tmp_path):
 def test_bad_input_is_refused(cli, tmp_path, options, cause):
     done = cli(*REMOTE, *options, "--out", tmp_path / "out")
     assert done.returncode == 2 and cause in done.stderr and not (tmp_path / "out").exists()
+
+
+def test_the_summary_gives_each_parts_share_and_the_table_to_copy(cli, tmp_path, monkeypatch):
+    report = tepin.ppa(config="tiny", ip="remote", module="run_counter", out=tmp_path)
+    energy = Energy("mine", 4e-6, {"hbm": 3e-6, "clock": 1e-6}, {"tensor": 2e-6}, activity=None)
+    monkeypatch.setattr("tepin.api.ppa.ppa", lambda **_: replace(report, energy_estimate=energy))
+    lines = [" ".join(line.split()) for line in cli("ppa").stdout.splitlines()]
+    assert {"hbm 3.000 75.0%", "total with no gating 6.000 150.0%"} <= set(lines)
+    (table,) = (line.partition("copy of ")[2] for line in lines if "--energy-table" in line)
+    assert read_energy_table(table) == read_energy_table()
 
 
 @pytest.mark.parametrize("position", [-1, 2048])
