@@ -11,6 +11,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+from rich.cells import cell_len
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
@@ -19,7 +20,7 @@ from tepin_spec.files import NO_ROOM
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 _STYLES = {"passed": "bold green", "failed": "bold red", "not run": "dim"}
-_PIPE_COLUMNS = 200
+_PIPE_COLUMNS, _FOLDED_COLUMNS, _COLUMN_GAP = 200, 30, 2
 _BEGAN = time.monotonic()
 
 
@@ -68,12 +69,20 @@ def print_json(value: dict[str, Any]) -> None:
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Only the last column folds. A table too wide for the terminal runs on, since a cut number misleads."""
     table = Table(box=None, pad_edge=False)
-    for title in header:
-        table.add_column(title, overflow="fold", no_wrap=title != header[-1])
+    for number, title in enumerate(header, 1):
+        table.add_column(title, overflow="fold", no_wrap=number < len(header))
     for row in rows:
         table.add_row(*(Text(plain(str(cell)), _STYLES.get(str(cell), "")) for cell in row))
-    Console(width=None if sys.stdout.isatty() else _PIPE_COLUMNS).print(table)
+    widths = [max(cell_len(str(cell)) for cell in (column.header, *column.cells)) for column in table.columns]
+    console = Console(width=None if sys.stdout.isatty() else _PIPE_COLUMNS)
+    least = sum(width + _COLUMN_GAP for width in widths[:-1]) + min(widths[-1], _FOLDED_COLUMNS)
+    console.width = max(console.width, least)
+    with console.capture() as captured:
+        console.print(table)
+    for line in captured.get().splitlines():
+        print(line.rstrip())
 
 
 def say_replaced(replaced: Mapping[str, str], tell: Callable[[str], None] = say) -> None:
