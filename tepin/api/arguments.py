@@ -44,6 +44,8 @@ def output_file(path: PathLike) -> Path:
 def own_blocks(
     replace: Replace, *, runs_rtl: bool = True, remedy: str = "Add --backend rtl"
 ) -> tuple[Replacement, ...]:
+    if not isinstance(replace, Mapping | None):
+        raise InputError(f'replace must give file lists by IP, as {{"endpoint": "files.f"}}, not {replace!r}')
     if replace and not runs_rtl:
         raise InputError(f"--replace changes the Verilog, and this runs none. {remedy}, or leave it out.")
     return read_replacements(replace)

@@ -85,6 +85,7 @@ def verify(
     measure KL on a text of their own. Those three run on `chips` chips; the benches always test one.
     """
     folder, chip = output_folder(out), load_config(config)
+    only = [only] if isinstance(only, str) else only
     if not only or any(name not in COMPARISONS for name in only):
         raise InputError(f"--only takes some of {', '.join(COMPARISONS)}, not {','.join(only)!r}")
     positive("--max-new-tokens", max_new_tokens)
@@ -114,6 +115,7 @@ def verify(
         )
         ids = workload.admit(input_or_default(workload, prompt, tokens, chat), max_new_tokens)
         if set(only) & set(_TOLERANCE):
+            progress("loading PyTorch for the golden")
             jobs |= _tolerance_jobs(workload, golden_device, ids, max_new_tokens)
         jobs["emulation"] = partial(compare_emulation, workload.program, ids, max_new_tokens, blocks=blocks)
 

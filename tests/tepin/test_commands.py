@@ -8,6 +8,8 @@ from pathlib import Path
 
 import pytest
 
+import tepin
+
 EXAMPLE = Path(__file__).parents[2] / "examples" / "allreduce.s"
 TINY = ("--config", "tiny")
 
@@ -54,6 +56,11 @@ def test_verify_exits_with_1_when_a_comparison_fails(cli, small_llama, tmp_path,
     result = cli("verify", small_llama, *TINY, "--only", "fsim-rtl", "--out", tmp_path)
     assert (result.returncode, "Suspect" in result.stdout) == (1, True)
     assert json.loads((tmp_path / "report.json").read_text())["passed"] is False
+
+
+def test_verify_takes_one_comparison_by_name(small_llama, tmp_path):
+    result = tepin.verify(small_llama, config="tiny", only="fsim-rtl", out=tmp_path)
+    assert [item.id for item in result.comparisons if item.status == "passed"] == ["fsim-rtl"]
 
 
 def test_exec_runs_the_example_on_two_backends(cli):

@@ -85,6 +85,7 @@ def test_a_port_mismatch_is_refused_by_name(cli, tmp_path):
         (("sim", "endpoint", "--replace", f"cache={OWN}"), "takes one of tensor"),
         (("sim", "endpoint", "--replace", "endpoint=absent.f"), "cannot read"),
         (("sim", "endpoint", "--replace", "endpoint=mine.v"), "is a source"),
+        (("sim", "endpoint", "--replace", f"endpoint={OWN.parent}"), "is a folder"),
         (("sim", "endpoint", "--simulator", "spice"), "one of verilator, icarus"),
         (("generate", "--out", "out", "--stub", *REPLACE), "nothing to replace"),
         (("generate", "--out", OWN.parent, *REPLACE), "Choose another folder"),
@@ -95,6 +96,11 @@ def test_bad_requests_are_refused(arguments, message, cli, tmp_path, monkeypatch
     done = cli(*arguments)
     assert done.returncode == 2 and message in done.stderr
     assert not list(tmp_path.iterdir())
+
+
+def test_a_file_list_without_its_ip_is_refused():
+    with pytest.raises(tepin.InputError, match="file lists by IP"):
+        tepin.sim("endpoint", replace=OWN)
 
 
 @pytest.mark.parametrize("ip", IPS)

@@ -44,6 +44,8 @@ class _Reader:
     def read(self, ip: str, path: Path) -> Replacement:
         if path.suffix in _SUFFIXES:
             raise InputError(f"{path} is a source. Give --replace a file list (.f) that names it.")
+        if path.is_dir():
+            raise InputError(f"{path} is a folder. Give --replace the file list (.f) of the block in it.")
         self._read_list(path, [path.parent], [])
         if not (sources := list(self._texts)):
             raise InputError(f"{path} lists no source. Name your Verilog files in it, one on a line.")

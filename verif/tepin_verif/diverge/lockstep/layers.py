@@ -32,7 +32,7 @@ class _Resumption:
 
 def parse_layers(text: str, count: int) -> range:
     """`A:B` is the layers from A up to, but not including, B. Either may be left out."""
-    match = re.fullmatch(r"([0-9]{0,6}):([0-9]{0,6})", text.strip())
+    match = re.fullmatch(r"([0-9]{0,6}):([0-9]{0,6})", text := str(text).strip())
     if not match:
         raise InputError(f"--layers takes A:B, such as 2:4 for the layers 2 and 3, not {text[:40]!r}")
     layers = range(int(match[1] or 0), int(match[2] or count))
