@@ -36,12 +36,10 @@ def plain_logits(folder, ids, dtype):
     return model(torch.tensor([ids])).logits[0].detach().float().numpy()
 
 
-def test_fp32_is_the_plain_model_and_reports_progress(llama, tokens):
-    seen = []
-    run = golden_logits(llama, tokens[:16], progress=lambda *counts: seen.append(counts))
+def test_fp32_is_the_plain_model(llama, tokens):
+    run = golden_logits(llama, tokens[:16])
     assert (run.dtype, run.device, run.logits.dtype) == ("fp32", "cpu", np.float32)
     assert "FP32 on the CPU" in run.description
-    assert seen == [(1, 2), (2, 2)]
     np.testing.assert_array_equal(run.logits, plain_logits(llama, tokens[:16], torch.float32))
 
 

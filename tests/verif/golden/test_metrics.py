@@ -19,7 +19,7 @@ def test_metrics_of_a_case_worked_on_paper():
     assert result.top1 == 2 / 3
     assert result.golden_perplexity == pytest.approx((0.75 * 0.25) ** -0.5)
     assert result.perplexity == pytest.approx((0.75 * 0.6) ** -0.5)
-    assert result.perplexity_ratio == pytest.approx((0.25 / 0.6) ** 0.5)
+    assert result.perplexity / result.golden_perplexity == pytest.approx((0.25 / 0.6) ** 0.5)
 
 
 def test_large_logits_match_pytorch_in_less_memory_than_one_copy():

@@ -1,14 +1,16 @@
 """The plans answer for every rule of the spec, and the check that says so sees each kind of fault."""
 
+import ast
+import re
 from pathlib import Path
 
 import pytest
 
 from tepin_spec.errors import InputError
 from tepin_spec.ports import IPS
-from tepin_verif.benches import list_tests
-from tepin_verif.signoff.audit import audit, spec_rules
+from tepin_verif.benches import coverage, list_tests
 from tepin_verif.signoff.plans import PLANS, load_plan
+from tepin_verif.signoff.waivers import matcher
 
 ROOT = Path(__file__).parents[3]
 PYTEST = "tests/verif/signoff/test_plans.py::test_a_sound_plan_has_no_fault"
@@ -34,18 +36,62 @@ reason = "It takes one command at a time."
 """
 
 
+def spec_rules():
+    """The ids that the spec's pages define."""
+    pages = (page.read_text() for page in sorted((ROOT / "spec").glob("*.md")))
+    return [rule for page in pages for rule in re.findall(r"\*\*([A-Z]+-\d+)\b", page)]
+
+
+def audit(plans, rules, proofs):
+    """Every fault of the plans."""
+    planned = {rule.id for plan in plans for rule in plan.rules}
+    faults = [f"{rule} has no check in any plan" for rule in rules if rule not in planned]
+    for plan in plans:
+        faults += (f"{plan.ip}: {fault}" for fault in plan_faults(plan, rules, proofs))
+    return faults
+
+
+def plan_faults(plan, rules, proofs):
+    if not plan.rules:
+        yield "it has no plan"
+    models = [coverage.points(plan.ip, chip) for chip in plan.chips.values()]
+    tests, points = list_tests(plan.ip), {point for model in models for point in model}
+    for rule in plan.rules:
+        if rule.id not in rules:
+            yield f"the spec has no rule {rule.id}"
+        missing = [
+            *(f"test {name}" for name in rule.names["tests"] if name not in tests),
+            *(f"cover point {name}" for name in rule.names["coverage"] if name not in points),
+            *(f"proof {name}" for name in rule.names["proofs"] if name not in proofs),
+            *(f"pytest {name}" for name in rule.names["pytest"] if not is_pytest(name)),
+        ]
+        yield from (f"{rule.id} names the {what}, which does not exist" for what in missing)
+    bins = {f"{point}:{name}" for model in models for point, names in model.items() for name in names}
+    for pattern in (each for waiver in plan.waivers if waiver.kind == "bins" for each in waiver.patterns):
+        if not any(map(matcher(pattern), bins)):
+            yield f"the waiver of {pattern} matches no bin"
+
+
+def is_pytest(node):
+    file, _, function = node.partition("::")
+    if not function.startswith("test_") or not file.endswith(".py") or not (ROOT / file).is_file():
+        return False
+    body = ast.parse((ROOT / file).read_text()).body
+    return any(isinstance(item, ast.FunctionDef) and item.name == function for item in body)
+
+
 def faults(folder, text, rules=("NET-8",)):
     (folder / "endpoint.toml").write_text(text.replace("TEST", next(iter(list_tests("endpoint")))))
-    return audit([load_plan("endpoint", folder)], rules, ["flits"], ROOT)
+    return audit([load_plan("endpoint", folder)], rules, ["flits"])
 
 
 def test_the_shipped_plans_check_every_rule_and_name_only_what_exists():
     from tepin_verif.formal import PROOFS
 
-    rules = spec_rules(ROOT / "spec")
+    rules = spec_rules()
     assert "TU-3" in rules
     assert {path.stem for path in PLANS.glob("*.toml")} <= set(IPS)
-    found = audit([load_plan(ip) for ip in IPS], rules, PROOFS, ROOT)
+    found = audit([load_plan(ip) for ip in IPS], rules, PROOFS)
     assert not found, "\n".join(found)
 
 
@@ -63,7 +109,7 @@ def test_a_rule_with_no_check_is_a_fault(tmp_path):
 
 
 def test_an_ip_with_no_plan_is_a_fault(tmp_path):
-    assert audit([load_plan("endpoint", tmp_path)], [], [], ROOT) == ["endpoint: it has no plan"]
+    assert audit([load_plan("endpoint", tmp_path)], [], []) == ["endpoint: it has no plan"]
 
 
 @pytest.mark.parametrize(

@@ -71,14 +71,13 @@ def build_bench_from(
     *,
     waves: bool = False,
     toggles: bool = False,
-    optimise: str = "-Og",
     cocotb_main: str = "cocotb_main.cpp",
     progress: Progress = say,
 ) -> Path:
     """A cocotb simulator of the module `top`, which has the pins of `ip`. `files` is text by file name.
 
-    Python sets a bench's speed, so by default it is compiled for a short build. `cocotb_main` names the file
-    of cocotb's main program. As a header, it is left for a `.cpp` among `files` to include.
+    Python sets a bench's speed, so it is compiled for a short build. `cocotb_main` names the file of
+    cocotb's main program. As a header, it is left for a `.cpp` among `files` to include.
     """
     from cocotb_tools import config as cocotb
 
@@ -91,7 +90,7 @@ def build_bench_from(
     }
     link = f"-Wl,-rpath,{cocotb.libs_dir} -L{cocotb.libs_dir} -lcocotbvpi_verilator"
     flags = ("--vpi", "--prefix", "Vtop", "-LDFLAGS", link, *(TOGGLE_FLAGS if toggles else ()))
-    job = Job(top, files, flags, (f"OPT_FAST={optimise}", "OPT_GLOBAL=-O1", "VM_PARALLEL_BUILDS=0"), waves)
+    job = Job(top, files, flags, ("OPT_FAST=-Og", "OPT_GLOBAL=-O1", "VM_PARALLEL_BUILDS=0"), waves)
     return verilate(job, f"the {ip} bench for {describe(config)}", progress)
 
 

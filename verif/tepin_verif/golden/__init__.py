@@ -4,7 +4,7 @@ The golden is the unmodified Hugging Face model. The twin is the same model with
 faked in PyTorch. This package imports no other part of Tepin, so it shares no mistake with what it judges.
 """
 
-from tepin_verif.golden.checkpoint import FAMILIES, Progress
+from tepin_verif.golden.checkpoint import FAMILIES
 from tepin_verif.golden.metrics import KL_FACTOR, KL_FLOOR, Agreement, Verdict, compare, gate, perplexity
 from tepin_verif.golden.model import GoldenRun, golden_logits
 from tepin_verif.golden.random_model import save_random_model
@@ -20,7 +20,6 @@ __all__ = [
     "Agreement",
     "GoldenRun",
     "Precision",
-    "Progress",
     "Verdict",
     "compare",
     "gate",

@@ -1,23 +1,20 @@
 """Loads and runs a Hugging Face model from a local folder: safetensors only, and never the folder's code."""
 
 import os
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 from transformers import AutoConfig, AutoModelForCausalLM
-from transformers.modeling_layers import GradientCheckpointingLayer
 from transformers.utils import logging
 
 from tepin_spec.errors import InputError
 
 Folder = str | os.PathLike[str]
 Tokens = Sequence[int] | np.ndarray
-Progress = Callable[[int, int], None]
-"""Called after each layer with the number of layers done and their total."""
 
 FAMILIES = ("llama", "mistral", "mixtral", "granite", "granitemoe", "qwen2", "qwen3")
 """The values of `model_type` that have a twin."""
@@ -107,13 +104,8 @@ def token_batch(tokens: Tokens, config: Any) -> torch.Tensor:
     return torch.from_numpy(ids.astype(np.int64))[None]
 
 
-def teacher_forced(model: Any, batch: torch.Tensor, progress: Progress | None = None) -> np.ndarray:
+def teacher_forced(model: Any, batch: torch.Tensor) -> np.ndarray:
     """FP32 logits with a row for each token of `batch`: row i predicts token i + 1."""
-    with ExitStack() as hooks, torch.inference_mode():
-        if progress is not None:
-            layers = [part for part in model.modules() if isinstance(part, GradientCheckpointingLayer)]
-            for done, layer in enumerate(layers, start=1):
-                hook = layer.register_forward_hook(lambda *_, done=done: progress(done, len(layers)))
-                hooks.enter_context(hook)
+    with torch.inference_mode():
         logits = model(batch.to(model.device), use_cache=False).logits
     return logits[0].float().cpu().numpy()

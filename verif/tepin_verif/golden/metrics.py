@@ -34,10 +34,6 @@ class Agreement:
     perplexity: float
     golden_perplexity: float
 
-    @property
-    def perplexity_ratio(self) -> float:
-        return self.perplexity / self.golden_perplexity
-
 
 @dataclass(frozen=True)
 class Verdict:

@@ -11,15 +11,7 @@ from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
 from tepin_spec.errors import InputError
-from tepin_verif.golden.checkpoint import (
-    Folder,
-    Progress,
-    Tokens,
-    load_config,
-    load_model,
-    teacher_forced,
-    token_batch,
-)
+from tepin_verif.golden.checkpoint import Folder, Tokens, load_config, load_model, teacher_forced, token_batch
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16}
 DEVICES = ("auto", "cpu", "cuda")
@@ -85,17 +77,10 @@ def choose_device(dtype: str, device: str) -> str:
     return device
 
 
-def golden_logits(
-    folder: Folder,
-    tokens: Tokens,
-    *,
-    dtype: str = "fp32",
-    device: str = "auto",
-    progress: Progress | None = None,
-) -> GoldenRun:
+def golden_logits(folder: Folder, tokens: Tokens, *, dtype: str = "fp32", device: str = "auto") -> GoldenRun:
     """Runs the checkpoint in `folder` over `tokens`. Row i of the logits predicts token i + 1."""
     device = choose_device(dtype, device)
     batch = token_batch(tokens, load_config(folder))
     model = load_model(folder, DTYPES[dtype])
     with fitting_the_gpu(), WidenedLinear() if (dtype, device) == ("bf16", "cpu") else nullcontext():
-        return GoldenRun(teacher_forced(model.to(device), batch, progress), dtype, device)
+        return GoldenRun(teacher_forced(model.to(device), batch), dtype, device)

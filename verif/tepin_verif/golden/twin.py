@@ -17,7 +17,6 @@ from tepin_spec.errors import InputError
 from tepin_verif.golden.checkpoint import (
     FAMILIES,
     Folder,
-    Progress,
     Tokens,
     load_config,
     load_model,
@@ -167,9 +166,7 @@ def _fake_router(router: Any) -> None:
     router.register_forward_pre_hook(lambda _, inputs: round_bf16(*inputs))
 
 
-def twin_logits(
-    folder: Folder, tokens: Tokens, precision: str | Precision, *, progress: Progress | None = None
-) -> np.ndarray:
+def twin_logits(folder: Folder, tokens: Tokens, precision: str | Precision) -> np.ndarray:
     """The twin's FP32 logits, tokens × vocabulary. Row i predicts token i + 1."""
     batch = token_batch(tokens, load_config(folder))
-    return teacher_forced(load_twin(folder, precision), batch, progress)
+    return teacher_forced(load_twin(folder, precision), batch)
