@@ -26,6 +26,7 @@ MAX_CONTEXT = 32768
 MAX_SEQUENCES = 1024
 MAX_SLICES = 2048  # each slice's code is generated apart, in about a quarter of a second
 DEFAULT_CONTEXT = 2048
+_BYTES_PER_REPORT = 64 << 20
 
 Progress = Callable[[str], None]
 
@@ -99,13 +100,14 @@ def _render_weights(
     slices: Sequence[SliceProgram], tensors: Tensors, progress: Progress
 ) -> dict[WeightPiece, memoryview]:
     pieces = dict.fromkeys(piece for program in slices for piece in program.memory.weights)
-    done, total, rendered = 0, sum(piece.size for piece in pieces), {}
+    done, told, total, rendered = 0, 0, sum(piece.size for piece in pieces), {}
     for piece in pieces:
         data = np.zeros((piece.layers, piece.layer_bytes), np.uint8)
         for layer in range(piece.layers):
             piece.render_layer(tensors, layer, data[layer])
-            before, done = done, done + piece.layer_bytes
-            if 10 * done // total > 10 * before // total:
+            done += piece.layer_bytes
+            if done == total or done - told >= max(total // 10, _BYTES_PER_REPORT):
+                told = done
                 progress(f"converting weights: {done / total:.0%}")
         rendered[piece] = data.reshape(-1).data.toreadonly()
     return rendered

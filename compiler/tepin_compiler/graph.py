@@ -4,7 +4,7 @@ A node stands for its result, a matrix with a row for each token and `width` col
 Face module's, in which `{layer}` stands for the layer's index.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Literal
 
@@ -190,13 +190,13 @@ class Add(Node):
     b: Node
 
 
-def in_order(result: Node) -> list[Node]:
-    """Every node that `result` depends on, each after its inputs."""
+def in_order(result: Node, inputs: Callable[[Node], Iterable[Node]] = lambda node: node.inputs) -> list[Node]:
+    """Every node that `result` depends on, each after its inputs, which come in the order of `inputs`."""
     seen: dict[Node, None] = {}
 
     def visit(node: Node) -> None:
         if node not in seen:
-            for source in node.inputs:
+            for source in inputs(node):
                 visit(source)
             seen[node] = None
 

@@ -127,27 +127,21 @@ class Memory:
 
     def weight(self, piece: WeightPiece, layer: tl.Int) -> tl.Tile:
         """The running layer's copy of a piece."""
-
-        def tile(address: tl.Int) -> tl.Tile:
-            rows, format = len(piece.rows), piece.encoding.format
-            scales = tl.Scales(address + piece.scales_offset, rows) if piece.encoding.rule else None
-            return tl.Tile(address, rows, len(piece.columns), piece.stride, format, scales, stream=True)
-
         if not piece.size:
-            return tile(self.end)
+            return piece.tile(self.end)
         per_layer = "{layer}" in piece.name
         if piece not in self.weights:
             self.weights[piece] = self.allocate(piece.size)
             for index in range(piece.layers):
                 self.describe(
                     piece.name.format(layer=index),
-                    tile(self.weights[piece] + index * piece.layer_bytes),
+                    piece.tile(self.weights[piece] + index * piece.layer_bytes),
                     piece.logical_shape,
                     (piece.rows.start, piece.columns.start),
                     kind="weight",
                     layer=index if per_layer else None,
                 )
-        return tile(self.weights[piece] + (layer if per_layer else 0) * piece.layer_bytes)
+        return piece.tile(self.weights[piece] + (layer if per_layer else 0) * piece.layer_bytes)
 
     def describe(
         self,

@@ -5,7 +5,8 @@ from typing import Literal
 
 import numpy as np
 
-BLOCK = 32
+from tepin_spec.isa import MX_BLOCK
+
 _SCALE_BIAS = 127
 _NAN_SCALE = 255
 
@@ -22,7 +23,6 @@ class _Element:
 
 _ELEMENTS = {
     "e4m3": _Element(8, 3, -6, 448.0),
-    "e5m2": _Element(8, 2, -14, 57344.0),
     "e2m1": _Element(4, 1, 0, 6.0),
 }
 
@@ -68,9 +68,9 @@ def quantize(values: np.ndarray, element: str, rule: ScaleRule) -> tuple[np.ndar
     """
     kind = _ELEMENTS[element]
     *outer, width = values.shape
-    padded = np.zeros((*outer, width + -width % BLOCK), np.float32)
+    padded = np.zeros((*outer, width + -width % MX_BLOCK), np.float32)
     padded[..., :width] = values
-    blocks = padded.reshape(-1, BLOCK)
+    blocks = padded.reshape(-1, MX_BLOCK)
     finite = np.isfinite(blocks).all(axis=1)
     blocks[~finite] = 0
     magnitudes = np.abs(blocks)
@@ -79,7 +79,7 @@ def quantize(values: np.ndarray, element: str, rule: ScaleRule) -> tuple[np.ndar
         codes = _round_magnitudes(magnitudes * np.ldexp(np.float32(1), -exponents)[:, None], kind)
     codes |= np.signbit(blocks).view(np.uint8) << (kind.bits - 1)
     scales = np.where(finite, exponents + _SCALE_BIAS, _NAN_SCALE).astype(np.uint8)
-    return scales.reshape(*outer, padded.shape[-1] // BLOCK), codes.reshape(padded.shape)[..., :width]
+    return scales.reshape(*outer, padded.shape[-1] // MX_BLOCK), codes.reshape(padded.shape)[..., :width]
 
 
 def pack_nibbles(codes: np.ndarray) -> np.ndarray:

@@ -2,22 +2,12 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
-from typing import Any, Literal
+from typing import Any
 
 from tepin_spec.errors import InputError
 
-Kind = Literal["placement", "tiling", "order", "prefetch"]
-
-KINDS: Mapping[Kind, tuple[str, ...]] = {
-    "placement": ("qkv_split", "o_split", "down_split", "head_ways"),
-    "tiling": ("few_rows", "band_rows", "tail", "wide_strips"),
-    "order": ("qkv_order", "ffn_order"),
-    "prefetch": ("gap_prefetch", "attention_prefetch", "short_gap_prefetch", "few_rows_prefetch"),
-}
-"""The knobs of each kind."""
-
-CHANGES_BITS = frozenset(KINDS["placement"])
-"""These may change the order of a sum. Under any other knob, every result keeps its bits."""
+CHANGES_BITS = frozenset(("qkv_split", "o_split", "down_split", "head_ways"))
+"""The knobs of placement, which may change the order of a sum. No other changes a bit of a result."""
 
 CHOICES: Mapping[str, tuple[Any, ...]] = {
     "qkv_split": ("auto", "heads", "columns"),

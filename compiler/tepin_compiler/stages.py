@@ -170,7 +170,7 @@ def _model_memory(lowered: SliceProgram) -> Iterator[tuple[int, int, str]]:
         yield piece.address, -(-(last + 1) * _BITS[piece.format] // 8), text
 
 
-def dump_model(folder: Path, target: Target, progress: Callable[[str], None] = lambda line: None) -> None:
+def dump_model(folder: Path, target: Target, progress: Callable[[str], None]) -> None:
     """The graph, the placement, and the stages of each of the first `MAX_SLICES` slices."""
     _write(
         folder / "1-graph.txt",

@@ -11,7 +11,8 @@ from tepin_spec.isa import MX_BLOCK, Format
 
 from .checkpoint import Tensors
 from .graph import Stacked
-from .language.tiles import ELEMENT_BITS
+from .language.scalars import Int
+from .language.tiles import ELEMENT_BITS, Scales, Tile
 from .precision import Encoding
 from .quantize import pack_nibbles, quantize, to_bf16
 
@@ -69,6 +70,12 @@ class WeightPiece:
     @property
     def size(self) -> int:
         return self.layers * self.layer_bytes
+
+    def tile(self, address: Int) -> Tile:
+        """One of its matrices, which lies at `address`."""
+        rows, format = len(self.rows), self.encoding.format
+        scales = Scales(address + self.scales_offset, rows) if self.encoding.rule else None
+        return Tile(address, rows, len(self.columns), self.stride, format, scales, stream=True)
 
     def _encode(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
         format, rule = self.encoding.format, self.encoding.rule

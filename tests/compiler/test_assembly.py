@@ -162,3 +162,9 @@ def test_a_bad_file_is_refused(tmp_path, content, message):
     (tmp_path / "f").write_bytes(content)
     with pytest.raises(InputError, match=message):
         load_executable(tmp_path / "f", TINY)
+
+
+def test_a_kernels_file_is_not_taken_for_assembly(tmp_path):
+    (tmp_path / "mine.py").write_text("ROWS, COLUMNS = 1, 2")
+    with pytest.raises(InputError, match="is Python, not assembly"):
+        load_executable(tmp_path / "mine.py", TINY)

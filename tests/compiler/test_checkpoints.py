@@ -145,7 +145,8 @@ def test_end_tokens_context_and_tokenizer_travel_with_the_program(folder, tmp_pa
     assert (program.model.name, program.model.end_tokens, program.model.max_context) == ("model", (3, 9), 100)
     assert program.model.tokenizer_files["tokenizer.json"] == b'{"model": {}}'
     assert str(tmp_path).encode() not in (tmp_path / "program").read_bytes()
-    assert lines[-1].endswith("100%") and local_folder(folder) == folder
+    assert [line for line in lines if "%" in line] == ["converting weights: 100%"]
+    assert local_folder(folder) == folder
 
 
 def test_code_compiles_from_the_settings_alone(folder):

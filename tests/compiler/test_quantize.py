@@ -7,7 +7,6 @@ from tepin_compiler.quantize import from_bf16, pack_nibbles, quantize, to_bf16
 
 ORACLE = {
     "e4m3": formats.format_info_ocp_e4m3,
-    "e5m2": formats.format_info_ocp_e5m2,
     "e2m1": formats.format_info_ocp_e2m1,
 }
 

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from tepin_compiler import compile_model
-from tepin_compiler.schedule import CHANGES_BITS, CHOICES, KINDS, Schedule
+from tepin_compiler.schedule import CHANGES_BITS, CHOICES, Schedule
 from tepin_spec.config import PRESETS
 from tepin_spec.errors import InputError
 
@@ -67,9 +67,9 @@ def test_each_knob_changes_the_code(random_model, knob):
     assert any(code(value) != code(first) for value in others)
 
 
-def test_every_knob_has_a_kind_and_choices_that_hold_its_default():
+def test_every_knob_has_choices_that_hold_its_default():
     default, knobs = Schedule(), [knob.name for knob in fields(Schedule)]
-    assert knobs == list(CHOICES) == [knob for kind in KINDS.values() for knob in kind]
+    assert knobs == list(CHOICES) and set(knobs) > CHANGES_BITS
     assert all(getattr(default, knob) in CHOICES[knob] for knob in knobs)
     assert Schedule(**json.loads(json.dumps(asdict(default)))) == default
 

@@ -3,7 +3,6 @@
 import struct
 from collections.abc import Iterator
 
-from tepin_spec.errors import InputError
 from tepin_spec.isa import decode
 from tepin_spec.program import Program
 
@@ -52,8 +51,6 @@ def _printable(text: str) -> str:
 
 def listing(program: Program, slice_index: int = 0) -> Iterator[str]:
     """The lines of one slice's code: address, word and instruction, under their labels and sources."""
-    if not 0 <= slice_index < len(program.slices):
-        raise InputError(f"the program has slices 0 to {len(program.slices) - 1}, not {slice_index}")
     labels: dict[int, list[str]] = {}
     for name, address in program.symbols.items():
         labels.setdefault(address, []).append(name)

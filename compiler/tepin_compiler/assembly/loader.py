@@ -16,6 +16,10 @@ MAX_SOURCE_BYTES = 16 << 20
 
 def load_executable(path: Path, config: ChipConfig, chips: int = 1) -> Program:
     """The program in a file. A saved one keeps its own configuration and chips: check that it fits."""
+    if path.suffix == ".py":
+        raise InputError(
+            f"{path} is Python, not assembly. Run a kernel with `tl.run`, as docs/kernels.md shows."
+        )
     if is_program_file(path):
         return read_program(path)
     content = read_bytes(path, limit=MAX_DATA_BYTES)  # only once, since it may be a pipe

@@ -20,6 +20,7 @@ SUM_PERIOD = 64  # of `reduce_sum`'s partial sums (VU-3), and so of the places w
 NO_PEAK = -3e38  # finite, so that a query that sees none of this slice's positions gives no NaN
 _LINE_OF_BF16 = 32
 LONG_CONTEXT = 256  # positions on one slice
+_MERGED_ROWS = 64  # in each all-reduce of the heads' results
 _COVER = 4  # a product over this part of the positions takes as long as two vector passes over the rest
 
 
@@ -65,6 +66,17 @@ class Softmax:
             self.peak[rows].split_rows(1),
             self.total[rows].split_rows(1),
         )
+
+
+@dataclass(frozen=True)
+class Head:
+    """One KV head in one chunk: its queries, a column of their positions, and its sequence's whole cache."""
+
+    chunk: Chunk
+    queries: tl.Tile
+    query_positions: tl.Tile
+    keys: tl.Tile
+    values: tl.Tile
 
 
 @dataclass(frozen=True)
@@ -148,16 +160,9 @@ def _attend_overlapped(
 
 
 @tl.kernel
-def attend(
-    out: Softmax,
-    queries: tl.Tile,
-    query_positions: tl.Tile,
-    keys: tl.Tile,
-    values: tl.Tile,
-    chunk: Chunk,
-    context: Context,
-) -> None:
+def attend(out: Softmax, head: Head, context: Context) -> None:
     """One chunk's queries against its sequence's cache. With nothing to see here, `out` is left as it is."""
+    queries, query_positions, chunk = head.queries, head.query_positions, head.chunk
     held_below, window = context.positions.held_below, context.window
     end = chunk.position + chunk.count
     start: tl.Int = 0
@@ -169,7 +174,7 @@ def attend(
     turn = (chunk.number + context.turn) % 2
     scores = tl.Tile.dense(context.scores[turn].address, queries.rows, pitch)[:, :length]
     weights = tl.Tile.dense(context.weights[turn].address, queries.rows, pitch, Format.BF16)[:, :length]
-    cache = keys[start:stop], values[start:stop]
+    cache = head.keys[start:stop], head.values[start:stop]
 
     may_overlap = isinstance(chunk.count, int) and not window
     with tl.when(may_overlap), tl.when(length >= LONG_CONTEXT):
@@ -232,7 +237,6 @@ def merge(
 
     heads = softmax.mixed.split_rows(head_dim)
     tl.multiply(heads, heads, factor.split_rows(1))
-    with gather_columns(
-        system, out, range(own.start * head_dim, own.stop * head_dim), Bands(out.rows)
-    ) as part:
+    columns = range(own.start * head_dim, own.stop * head_dim)
+    with gather_columns(system, out, columns, Bands(out.rows, _MERGED_ROWS)) as part:
         tl.copy(part, softmax.mixed)

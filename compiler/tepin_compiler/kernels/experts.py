@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from .. import language as tl
+from ..language.scalars import is_known
 from . import pointwise
 
 _WORD = 4
@@ -67,7 +68,7 @@ class Groups:
     def member(self, expert: tl.Int, member: tl.Int) -> tuple[tl.Int, tl.Int]:
         """The row and the slot of one of a group's members, which are in the order of their rows."""
         pick = tl.load(self._pick_address(expert, member))
-        if isinstance(self.choices.rows, int) and self.choices.rows == 1:
+        if is_known(self.choices.rows, 1):
             return 0, pick
         return pick // self.choices.columns, pick % self.choices.columns
 

@@ -73,7 +73,7 @@ class Bands:
     """
 
     rows: tl.Int
-    height: int | None = 64
+    height: int | None
 
     def __iter__(self) -> Iterator[slice]:
         """A run-time loop over the bands."""

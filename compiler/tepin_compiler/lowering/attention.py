@@ -22,7 +22,7 @@ from .substitution import substitute_attend
 
 _ANGLES = "model.rotary_emb"
 _COS, _SIN = f"{_ANGLES}:cos", f"{_ANGLES}:sin"
-_SHORT_CONTEXT = 64
+_SHORT_CONTEXT = 64  # the positions that are prefetched, and whose scores are kept apart in the L1
 
 
 class AttentionLowering:
@@ -154,20 +154,15 @@ class AttentionLowering:
         size, is_substituted = self.node.head_dim, self.node.name in self.state.target.kernels
         attend = partial(substitute_attend, self.state, self.node) if is_substituted else kernels.attend
         for chunk in self.state.chunks:
-            rows = chunk.rows
-            attend(
-                softmax.queries(rows, size),
-                q[rows].split_rows(size),
-                self.query_positions[rows].split_rows(1),
-                self._cache(self.keys, head, chunk.sequence),
-                self._cache(self.values, head, chunk.sequence),
-                chunk,
-                context,
+            out = softmax.queries(chunk.rows, size)
+            operands = kernels.Head(
+                chunk=chunk,
+                queries=q[chunk.rows].split_rows(size),
+                query_positions=self.query_positions[chunk.rows].split_rows(1),
+                keys=self._cache(self.keys, head, chunk.sequence),
+                values=self._cache(self.values, head, chunk.sequence),
             )
-
-    def _softmax(self, group: int) -> kernels.Softmax:
-        scratch = self.state.scratch
-        return kernels.Softmax(scratch(group * self.node.head_dim), scratch(group), scratch(group))
+            attend(out, operands, context)
 
     def _each_head(self, q: tl.Tile, rounds: int) -> Iterator[tuple[tl.Int, kernels.Softmax]]:
         """A run-time loop that attends with this slice's next head, if it has one left.
@@ -228,7 +223,8 @@ class AttentionLowering:
     def _shared_heads(self, q: tl.Tile) -> Value:
         """Several slices share each head, and a slice has one head or none."""
         state, node = self.state, self.node
-        out, softmax = state.buffer(node.width), self._softmax(self.group * len(self.heads))
+        out, group = state.buffer(node.width), self.group * len(self.heads)
+        softmax = kernels.Softmax(*map(state.scratch, (group * node.head_dim, group, group)))
         if self.heads:
             kernels.clear(softmax)
             self._attend(softmax, self._stacked(q, 0), 0, self._context())

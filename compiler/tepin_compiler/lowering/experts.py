@@ -104,10 +104,7 @@ class _Weights:
         )
 
     def of(self, expert: tl.Int) -> tl.Tile:
-        piece, address = self._piece, self._address(self._state.layer, expert)
-        rows, columns, format = len(piece.rows), len(piece.columns), piece.encoding.format
-        scales = tl.Scales(address + piece.scales_offset, rows) if piece.encoding.rule else None
-        return tl.Tile(address, rows, columns, piece.stride, format, scales, stream=True)
+        return self._piece.tile(self._address(self._state.layer, expert))
 
 
 class _Grouped:

@@ -1,6 +1,6 @@
 """The order of a graph's independent operations."""
 
-from ..graph import Attention, GatedSilu, Node
+from ..graph import Attention, GatedSilu, Node, in_order
 from ..schedule import Schedule
 
 
@@ -13,14 +13,4 @@ def _inputs(node: Node, schedule: Schedule) -> tuple[Node, ...]:
 
 
 def ordered(result: Node, schedule: Schedule) -> list[Node]:
-    """Every node that `result` depends on, each after its inputs."""
-    seen: dict[Node, None] = {}
-
-    def visit(node: Node) -> None:
-        if node not in seen:
-            for source in _inputs(node, schedule):
-                visit(source)
-            seen[node] = None
-
-    visit(result)
-    return list(seen)
+    return in_order(result, lambda node: _inputs(node, schedule))

@@ -90,10 +90,8 @@ def _lower_graph(
 
 def _lower_embedding(state: State, request: Request) -> Value:
     model = state.target.model
-    node, tokens = (
-        model.embedding,
-        state.target.placement.vocabulary(model.embedding.vocabulary).of(state.slice),
-    )
+    node = model.embedding
+    tokens = state.target.placement.vocabulary(node.vocabulary).of(state.slice)
     stream = state.result(model.stream.name, state.buffer(node.width), node.width)
     with state.operation(node.name, "embedding", [node.table], [stream.name]):
         table = state.matrix(node.table, node.parameters[node.table], tokens, range(node.width), BF16)
@@ -117,11 +115,8 @@ def _lower_argmax(state: State, logits: Value, address: int) -> None:
         if target.chips == 1:
             both = state.scratch(2 * offers)
             gathered = both[:, :offers], both[:, offers:]
-        else:
-            gathered = (
-                state.scratch(offers),
-                state.scratch(offers),
-            )  # a gather between chips fills dense tiles
+        else:  # a gather between chips fills dense tiles
+            gathered = state.scratch(offers), state.scratch(offers)
         argmax(state.system, out[: state.rows], parts, own, gathered, pitch, strip_width(pitch, count))
 
 

@@ -14,9 +14,8 @@ from tepin_spec.errors import InputError
 
 from .. import language as tl
 from ..graph import Attention, GatedSilu, Linear, Model, Node, RmsNorm
-from ..kernels.attention import Context, Softmax, Window
+from ..kernels.attention import Context, Head, Softmax, Window
 from ..kernels.pointwise import LOG2_E
-from ..kernels.request import Chunk
 from ..language.placements import LOCAL, REPLICATED, SUM, Partial, Placement, Sharded
 from ..language.scalars import is_known, set_limit
 from ..language.tensors import ROW_MAJOR, DType, Tensor
@@ -33,7 +32,7 @@ _ARGUMENTS: dict[type, tuple[str, ...]] = {
     Linear: ("x", "weight"),
     Attention: ("q", "keys", "values", "mask", "scale"),
 }
-HIDDEN = -1e30  # finite, so that a query that sees none of a slice's positions gives no NaN
+_HIDDEN = -1e30  # finite, so that a query that sees none of a slice's positions gives no NaN
 
 
 def _name_of(node: Node, layer: object = "*") -> str:
@@ -53,9 +52,9 @@ def _matching(model: Model, nodes: Sequence[Node], pattern: str) -> list[Node]:
         found += [node] * all(hits)
     if not found:
         names = list(map(_name_of, nodes))
-        close = "".join(
-            f" Did you mean {name!r}?" for name in difflib.get_close_matches(pattern, names, 1, 0.85)
-        )
+        ending = [f"*{pattern}"] if any(fnmatchcase(name, f"*{pattern}") for name in names) else []
+        guesses = difflib.get_close_matches(pattern, names, 1, 0.85) or ending
+        close = "".join(f" Did you mean {guess!r}?" for guess in guesses)
         raise InputError(f"no kernel can replace {pattern!r}.{close} This model offers: {', '.join(names)}.")
     return found
 
@@ -216,26 +215,17 @@ def _fill_mask(
         tl.less_or_equal(mask, window.as_float, mask)
     else:
         tl.less(mask, query_positions, key_positions)
-    tl.multiply(mask, mask, HIDDEN)
+    tl.multiply(mask, mask, _HIDDEN)
 
 
-def substitute_attend(
-    state: State,
-    node: Attention,
-    out: Softmax,
-    queries: tl.Tile,
-    query_positions: tl.Tile,
-    keys: tl.Tile,
-    values: tl.Tile,
-    chunk: Chunk,
-    context: Context,
-) -> None:
+def substitute_attend(state: State, node: Attention, out: Softmax, head: Head, context: Context) -> None:
     """As `kernels.attention.attend`: one head and chunk, over the positions that this slice holds."""
-    length = context.positions.held_below(chunk.position + chunk.count)
+    queries, keys, values = head.queries, head.keys, head.values
+    length = context.positions.held_below(head.chunk.position + head.chunk.count)
     with tl.when(length > 0):
         set_limit(length, known(keys.rows))
         set_limit(queries.rows, POSITION_BLOCK * node.q.width // node.k.width)
         mask = tl.Tile.dense(context.scores[0].address, queries.rows, length)
-        _fill_mask(mask, query_positions, context.key_positions[:, :length], context.window)
+        _fill_mask(mask, head.query_positions, context.key_positions[:, :length], context.window)
         tensors = [_tensor(tile, LOCAL) for tile in (queries, keys[:length], values[:length], mask)]
         _call(state, node, [out.mixed, out.peak, out.total], [*tensors, LOG2_E * context.scale], [LOCAL])
