@@ -4,7 +4,8 @@ It is the public part of the language that the compiler's own kernels are writte
 backend `fsim-torch` need PyTorch.
 """
 
-from typing import TYPE_CHECKING, NoReturn
+from functools import partial as _partial
+from typing import TYPE_CHECKING
 
 from tepin_compiler.language.control import blocks, range, when
 from tepin_compiler.language.layouts import Blocked, ColumnMajor, Linear, RowMajor, Swizzled
@@ -37,13 +38,15 @@ from tepin_compiler.language.operations import (
     subtract,
 )
 from tepin_compiler.language.placements import Local, Partial, Replicated, Sharded
+from tepin_compiler.language.refusals import refuse_name as _refuse_name
 from tepin_compiler.language.scalars import larger, smaller
 from tepin_compiler.language.tensors import DType as _DType
 from tepin_compiler.language.tensors import Tensor, empty
 from tepin_compiler.language.trace import KernelError, kernel
 from tepin_compiler.language.workspace import chip
 
-from .api.kernels import Mismatch, Result, check, run
+from .api.kernel_check import Mismatch, check
+from .api.kernels import Result, run
 
 f32, bf16, mxfp8, mxfp4, i32 = _DType.f32, _DType.bf16, _DType.mxfp8, _DType.mxfp4, _DType.i32
 
@@ -56,27 +59,5 @@ __all__ = [
     "rsqrt", "run", "select", "smaller", "subtract", "when",
 ]  # fmt: skip
 
-# What those who know PyTorch or Triton reach for first.
-_INSTEAD = {
-    "exp": "tl.exp2(x * math.log2(math.e))",
-    "sigmoid": "1 / (1 + tl.exp2(x * -math.log2(math.e)))",
-    "tanh": "2 / (1 + tl.exp2(x * (-2 * math.log2(math.e)))) - 1",
-    "sqrt": "tl.reciprocal(tl.rsqrt(x))",
-    "abs": "tl.absolute(x)",
-    "sum": "tl.reduce_sum(x)",
-    "mean": "tl.reduce_sum(x) / x.columns",
-    "max": "tl.reduce_max(x)",
-    "min": "-tl.reduce_max(-x)",
-    "where": "tl.select(condition, a, b)",
-    "zeros": "tl.full(shape, 0)",
-    "ones": "tl.full(shape, 1)",
-    "float32": "tl.f32",
-    "bfloat16": "tl.bf16",
-    "int32": "tl.i32",
-}
-
 if not TYPE_CHECKING:  # a type checker would take any name for present
-
-    def __getattr__(name: str) -> NoReturn:
-        remedy = f"Write `{_INSTEAD[name]}`" if name in _INSTEAD else f"It has: {', '.join(__all__)}"
-        raise AttributeError(f"the kernel language has no `{name}`. {remedy}.")
+    __getattr__ = _partial(_refuse_name, "the kernel language", __all__)

@@ -50,7 +50,7 @@ def arguments(context=CONTEXT):
 
 
 if __name__ == "__main__":
-    result = tl.check(mla, reference, *arguments(), backend="rtl", progress=print)
+    result = tl.check(mla, reference, *arguments(), backend="rtl")
     print(
         f"{result.cycles:,} cycles; the worst error is {result.error:.2g}, of {result.tolerance:.2g} allowed"
     )

@@ -111,11 +111,11 @@ def tune(
     return result
 
 
-def _kernel_run(reference: str, config: ChipConfig) -> tuple["KernelRun", list[Path]]:
+def _kernel_run(named: str, config: ChipConfig) -> tuple["KernelRun", list[Path]]:
     from .tuned_kernel import KernelRun
 
-    subject = KernelRun.open(reference, config)
-    return subject, [subject.path]
+    subject = KernelRun.open(named, config)
+    return subject, subject.files
 
 
 def _model_step(

@@ -10,7 +10,7 @@ from tepin_fsim import Simulator
 from tepin_spec.config import PRESETS
 from tepin_spec.isa import Format
 
-SPILL, INPUT, OUTPUT, SCRATCH = 0x40000, 0x50000, 0x60000, 0x70000
+SPILL, RANK, INPUT, OUTPUT, SCRATCH = 0x40000, 0x48000, 0x50000, 0x60000, 0x70000
 
 
 def run(kernel, inputs, count, dtype=np.int32):
@@ -21,6 +21,7 @@ def run(kernel, inputs, count, dtype=np.int32):
     with Simulator(PRESETS["tiny"], max_instructions=1_000_000) as chip:
         for index in range(2):
             chip.write(index, 0, code.data)
+            chip.write(index, RANK, index.to_bytes(4, "little"))
             chip.write(index, INPUT, np.asarray(inputs, dtype).tobytes())
         assert chip.run(0).traps == ()
         return np.array([np.frombuffer(chip.read(index, OUTPUT, 4 * count), dtype) for index in range(2)])
@@ -55,7 +56,7 @@ def test_loops_carry_more_values_than_there_are_registers_across_far_branches():
 
     def kernel():
         sums = [tl.Variable(index) for index in range(count)]
-        scale = tl.slice_index() + 2
+        scale = tl.load(RANK) + 2
         for outer in tl.range(tl.load(INPUT)):
             for inner in tl.range(outer, 6, 2):
                 for index, total in enumerate(sums):
@@ -70,20 +71,6 @@ def test_loops_carry_more_values_than_there_are_registers_across_far_branches():
     assert run(kernel, [8], count).tolist() == expected
 
 
-def test_a_loop_that_ends_on_a_condition():
-    def collatz():
-        value, steps = tl.Variable(tl.load(INPUT)), tl.Variable(0)
-        for _ in tl.while_(lambda: value.get() != 1):
-            last = value.get()
-            value.set(last // 2)
-            with tl.when(last % 2 == 1):
-                value.set(3 * last + 1)
-            steps.set(steps.get() + 1)
-        tl.store(OUTPUT, steps.get())
-
-    assert run(collatz, [27], 1)[0, 0] == 111
-
-
 def test_tiles_slice_broadcast_and_multiply_as_numpy_does():
     x = np.random.default_rng(0).integers(-4, 5, (6, 64)).astype(np.float32)
 
@@ -91,7 +78,7 @@ def test_tiles_slice_broadcast_and_multiply_as_numpy_does():
         source, out = tl.Tile.dense(INPUT, 6, 64), tl.Tile.dense(OUTPUT, 7, 8)
         narrow = tl.Tile.dense(SCRATCH, 6, 64, Format.BF16)
         blocks = tl.Tile(SCRATCH + 1024, 6, 64, 64, Format.E4M3, tl.Scales(SCRATCH + 2048, 6))
-        rank = tl.slice_index()
+        rank = tl.load(RANK)
         tl.prefetch(source)
         tl.copy(narrow, source)
         tl.quantize(blocks, source, "ceil")

@@ -135,17 +135,3 @@ def test_a_mailbox_of_one_half_would_race(monkeypatch):
 
     with pytest.raises(ChipError, match="race"):
         run(TINY, 2, twice, values_for(TINY, 2, 1, 8), 8)
-
-
-def test_put_get_wait_and_absolute():
-    def kernel(_, out, a):
-        peer, flag = 1 - tl.slice_index(), tl.Flag(FLAGS, 5)
-        tl.get(out[:, :4], a, peer)
-        tl.put(out[:, 4:6], a[:, :2], peer)
-        tl.put(out[:, 6:8], a[:, 2:], peer, flag=flag)
-        tl.wait(flag)
-        tl.absolute(out[:, 8:], out[:, 4:8])
-
-    inputs = values_for(TINY, 1, 3, 4)
-    theirs = inputs[::-1]
-    assert (run(TINY, 1, kernel, inputs, 12) == np.concatenate([theirs, theirs, abs(theirs)], axis=2)).all()

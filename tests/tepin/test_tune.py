@@ -6,6 +6,7 @@ from dataclasses import asdict
 import pytest
 
 import tepin
+from tepin.api.tuned_kernel import KernelRun
 from tepin.api.tuning_jobs import Runner
 from tepin_compiler import compile_model
 from tepin_compiler import language as tl
@@ -146,12 +147,27 @@ def test_a_kernels_fastest_parameter_is_dropped_if_it_is_wrong(cli, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("name", "cause"), [("mine.py", "named as FILE.py:NAME"), ("mine.py:double", "needs `arguments()`")]
+    ("name", "old", "new", "cause"),
+    [
+        ("mine.py", "", "", "named as FILE.py:NAME"),
+        ("mine.py:double", "def arguments", "def inputs", "needs `arguments()`"),
+        ("mine.py:double", "return 2 * x", "return x.twice()", "mine.py:14: AttributeError"),
+        ("mine.py:double", "4, 16, 64", "4, tl.bf16", "a record cannot hold block=bf16"),
+    ],
 )
-def test_a_kernel_that_cannot_be_searched_is_refused(cli, tmp_path, name, cause):
-    (tmp_path / "mine.py").write_text(KERNEL.replace("def arguments", "def inputs"))
+def test_a_kernel_that_cannot_be_searched_is_refused(cli, tmp_path, name, old, new, cause):
+    (tmp_path / "mine.py").write_text(KERNEL.replace(old, new))
     done = cli("tune", tmp_path / name, "--config", "tiny", "--out", tmp_path / "out")
     assert done.returncode == 2 and cause in done.stderr
+
+
+def test_a_partial_kernel_of_one_array_finds_its_files_functions(tmp_path):
+    text = KERNEL.replace("return [", "return (").replace("-1)]", "-1))")
+    (tmp_path / "mine.py").write_text(
+        f"{text}from functools import partial\nwide = partial(double, block=16)"
+    )
+    subject = KernelRun.open(f"{tmp_path}/mine.py:wide", tepin.load_config("tiny"))
+    assert subject.default() == {"block": 16}
 
 
 def test_a_kernel_that_only_the_rtl_gets_wrong_ends_the_search(cli, tmp_path, monkeypatch):

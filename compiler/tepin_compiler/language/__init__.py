@@ -5,20 +5,8 @@ The compiler's kernels import it as `from tepin_compiler import language as tl`,
 """
 
 from .codegen import Code, generate
-from .control import Variable, blocks, load, range, store, when, while_
-from .instructions import (
-    Flag,
-    Source,
-    barrier,
-    broadcast,
-    column_index,
-    get,
-    int_to_float,
-    put,
-    quantize,
-    wait,
-    wait_for,
-)
+from .control import Variable, blocks, load, range, store, when
+from .instructions import barrier, broadcast, column_index, int_to_float, quantize, wait_for
 from .operations import (
     absolute,
     add,
@@ -44,18 +32,17 @@ from .operations import (
     subtract,
 )
 from .registers import SPILL_BYTES
-from .scalars import Condition, Int, Scalar, ceil_divide, larger, round_up, slice_index, smaller
+from .scalars import Condition, Int, Scalar, ceil_divide, larger, round_up, smaller
 from .system import Mailbox, System
 from .tiles import Scales, Tile, Transposed
 from .trace import KernelError, Trace, kernel
 
 __all__ = [
     "SPILL_BYTES",
-    "Code", "Condition", "Flag", "Int", "KernelError", "Mailbox", "Scalar", "Scales", "Source", "System",
-    "Tile", "Trace", "Transposed", "Variable", "absolute", "add", "all_gather", "all_reduce_max",
-    "all_reduce_sum", "argmax", "barrier", "blocks", "broadcast", "ceil_divide", "column_index", "copy",
-    "equal", "exp2", "generate", "get", "int_to_float", "kernel", "larger", "less", "less_or_equal", "load",
-    "matmul", "maximum", "minimum", "multiply", "prefetch", "put", "quantize", "range", "reciprocal",
-    "reduce_max", "reduce_sum", "round_up", "rsqrt", "select", "slice_index", "smaller", "store", "subtract",
-    "wait", "wait_for", "when", "while_",
+    "Code", "Condition", "Int", "KernelError", "Mailbox", "Scalar", "Scales", "System", "Tile", "Trace",
+    "Transposed", "Variable", "absolute", "add", "all_gather", "all_reduce_max", "all_reduce_sum", "argmax",
+    "barrier", "blocks", "broadcast", "ceil_divide", "column_index", "copy", "equal", "exp2", "generate",
+    "int_to_float", "kernel", "larger", "less", "less_or_equal", "load", "matmul", "maximum", "minimum",
+    "multiply", "prefetch", "quantize", "range", "reciprocal", "reduce_max", "reduce_sum", "round_up",
+    "rsqrt", "select", "smaller", "store", "subtract", "wait_for", "when",
 ]  # fmt: skip

@@ -1,7 +1,7 @@
 """Run-time loops, conditionals, variables and scalar memory. A body runs once in Python, to be recorded."""
 
 import builtins
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 
 from .carried import refuse_carried
@@ -24,13 +24,6 @@ class Variable:
         current().emit("addi", rs1=to_register(value), rd=self._register)
 
 
-def _jump_unless(condition: Condition | bool, label: int) -> None:
-    if isinstance(condition, Condition):
-        (~condition).jump(label)
-    elif not condition:
-        current().emit("jal", label, rd=ZERO)
-
-
 @contextmanager
 def when(condition: Condition | Scalar | bool) -> Iterator[None]:
     """`with when(rows > 1):` runs its body only if the condition holds. A known one leaves no branch."""
@@ -44,31 +37,13 @@ def when(condition: Condition | Scalar | bool) -> Iterator[None]:
     end = trace.new_label()
     if condition is not True:
         trace.note(lambda show: f"when {condition}:")
-    _jump_unless(condition, end)
+        (~condition).jump(end)
     depth = trace.open_block(indents=condition is not True)
     with nullcontext() if condition is True else refuse_carried(loop=False):
         yield
     trace.close_block(depth)
     if condition is not True:
         trace.emit(LABEL, end)
-
-
-def while_(condition: Callable[[], Condition | bool]) -> Iterator[None]:
-    """`for _ in while_(lambda: left.get() > 0):` repeats its body while the condition holds."""
-    return _loop(condition, lambda holds: f"while {holds}:")
-
-
-def _loop(condition: Callable[[], Condition | bool], heading: Callable[[object], str]) -> Iterator[None]:
-    trace = current()
-    top, end = trace.new_label(), trace.new_label()
-    trace.emit(LABEL, top)
-    trace.note(lambda show: heading(holds))
-    depth = trace.open_block()
-    _jump_unless(holds := condition(), end)
-    yield
-    trace.emit("jal", top, rd=ZERO)
-    trace.close_block(depth)
-    trace.emit(LABEL, end)
 
 
 def count(start: Int, stop: Int | None = None, step: Int = 1, *, unroll: bool = True) -> Iterator[Int]:
@@ -84,16 +59,23 @@ def count(start: Int, stop: Int | None = None, step: Int = 1, *, unroll: bool = 
             yield from values
             return
     # In a user's kernel the counter counts turns, so that an index is a known multiple of its step.
-    by_turns = current().in_user_kernel and isinstance(step, int)
+    trace = current()
+    by_turns = trace.in_user_kernel and isinstance(step, int)
     counter, origin, scale = (Variable(0), first, step) if by_turns else (Variable(first), 0, 1)
 
-    def heading(_: object) -> str:
-        return f"for {describe(index)} in range({', '.join(map(describe, (first, limit, step)))}):"
-
-    for _ in _loop(lambda: origin + counter.get() * scale < limit, heading):
-        value = counter.get()
-        yield (index := origin + value * scale)
-        counter.set(value + (1 if by_turns else step))
+    top, end = trace.new_label(), trace.new_label()
+    trace.emit(LABEL, top)
+    trace.note(
+        lambda show: f"for {describe(index)} in range({', '.join(map(describe, (first, limit, step)))}):"
+    )
+    depth = trace.open_block()
+    Condition("bge", origin + counter.get() * scale, limit).jump(end)
+    value = counter.get()
+    yield (index := origin + value * scale)
+    counter.set(value + (1 if by_turns else step))
+    trace.emit("jal", top, rd=ZERO)
+    trace.close_block(depth)
+    trace.emit(LABEL, end)
 
 
 def range(start: Int, stop: Int | None = None, step: Int = 1, *, unroll: bool = True) -> Iterator[Int]:

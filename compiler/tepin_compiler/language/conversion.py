@@ -50,11 +50,6 @@ class Plan:
     loops: Sequence[Sequence[int]]
     mixed: Sequence[int]
 
-    @property
-    def instructions(self) -> int:
-        """How many the copy executes."""
-        return 1 << len(self.mapping.images) - len(self.run) - len(self.rows)
-
 
 def plan(out: Storage, source: Storage) -> Plan:
     mapping = out.layout @ source.layout.inverse()

@@ -240,28 +240,19 @@ class Flag:
     value: Int
 
 
-def _copy_bytes(name: str, out: Tile, a: Tile, peer: Int) -> None:
-    _check_format(a, _FLOATS)
-    _check_format(out, (a.format,))
-    _check_equal("rows", out.rows, a.rows)
-    _check_equal("columns", out.columns, a.columns)
-    _bind(Slot.D, out)
-    _bind(Slot.A, a)
-    _issue(name, a.rows, row_bytes(a.columns, a.format), peer)
-
-
 def put(out: Tile, a: Tile, peer: Int, *, flag: Flag | None = None) -> None:
     """Copies `a` to `out` in `peer`, which is chip × 256 + slice, and then sets its `flag` (GEN-1)."""
     if flag:
         _set_state(
             "tset", Slot.C, (flag.address, flag.value), format=Format.F32, broadcast=False, stream=False
         )
-    _copy_bytes("put.flag" if flag else "put", out, a, peer)
-
-
-def get(out: Tile, a: Tile, peer: Int) -> None:
-    """Copies `a` in the slice `peer` to `out` in this one (GEN-1)."""
-    _copy_bytes("get", out, a, peer)
+    _check_format(a, _FLOATS)
+    _check_format(out, (a.format,))
+    _check_equal("rows", out.rows, a.rows)
+    _check_equal("columns", out.columns, a.columns)
+    _bind(Slot.D, out)
+    _bind(Slot.A, a)
+    _issue("put.flag" if flag else "put", a.rows, row_bytes(a.columns, a.format), peer)
 
 
 def wait(flag: Flag) -> None:

@@ -1,82 +1,30 @@
-"""The tile instructions on tensors: `f(out, *sources)` writes `out`, and `f(*sources)` makes its result.
-
-Each checks types, works out the result's, and converts layouts. On bare tiles it is just the instruction.
-"""
+"""The tile instructions on tensors. Each checks types, works out the result's, and converts layouts."""
 
 import functools
-import numbers
 from collections.abc import Callable, Sequence
-from typing import Any, Protocol, TypeVar, overload
+from typing import Any
 
 from . import instructions, operands, placements
+from .calls import ALONG_ROWS, Binary, Typed, Unary, operation, parse_form
 from .instructions import Bits
 from .layouts import Layout
 from .placements import REPLICATED, Partial, Placed, Placement, Sharded
-from .scalars import Int, Scalar, is_known
+from .scalars import Int, is_known
 from .tensors import COLUMN_MAJOR, ROW_MAJOR, DType, Tensor, empty
 from .tiles import Tile, Transposed
 from .trace import KernelError, current
 from .workspace import workspace
 
-Operand = Tensor | Scalar | float
-Out = TypeVar("Out", Tile, Tensor)
-Typed = Callable[..., Tensor]
-
-
-class _Unary(Protocol):
-    @overload
-    def __call__(self, a: Operand, /) -> Tensor: ...
-    @overload
-    def __call__(self, out: Out, a: Operand | Tile, /) -> Out: ...
-
-
-class _Binary(Protocol):
-    @overload
-    def __call__(self, a: Operand, b: Operand, /) -> Tensor: ...
-    @overload
-    def __call__(self, out: Out, a: Operand | Tile, b: Operand | Tile, /) -> Out: ...
-
-
-def _source(value: object) -> Tensor | float:
-    if isinstance(value, Tensor):
-        return value
-    if isinstance(value, Scalar):
-        return operands.as_float(Bits(value))
-    if isinstance(value, numbers.Real):
-        return float(value)
-    raise KernelError(
-        f"expected a tensor or a number, not {type(value).__name__}. An array enters a kernel as an argument."
-    )
-
-
-def _operation(name: str, count: int, on_tiles: Callable[..., None] | None, on_tensors: Typed) -> Any:
-    """`on_tensors` takes the destination or None, and then `count` sources."""
-
-    def operation(*arguments: Any, **options: Any) -> Any:
-        if on_tiles and arguments and isinstance(arguments[0], Tile):
-            on_tiles(*arguments, **options)
-            return arguments[0]
-        out = arguments[0] if len(arguments) == count + 1 else None
-        if len(arguments) != count and not isinstance(out, Tensor):
-            raise KernelError(
-                f"`{name}` takes {count} source{'s' * (count > 1)}, after a tensor to write if any"
-            )
-        for option in options.keys() - (on_tensors.__kwdefaults__ or {}).keys():
-            raise KernelError(f"`{name}` has no option `{option}`")
-        with current().summarised() as summary:
-            sources = [_source(each) for each in arguments[-count:]]
-            result = on_tensors(out, *sources, **options)
-            summary(lambda show: f"{show(result)} = {name}({', '.join(map(show, sources))})")
-        return result
-
-    operation.__name__ = operation.__qualname__ = name
-    return operation
-
 
 def _tensor(name: str, value: object, *dtypes: DType) -> Tensor:
-    if not isinstance(value, Tensor) or value.dtype not in dtypes:
-        raise KernelError(f"`{name}` needs a tensor of {' or '.join(map(str, dtypes))} here, not {value}")
-    return value
+    if isinstance(value, Tensor) and value.dtype in dtypes:
+        return value
+    message = f"`{name}` needs a tensor of {' or '.join(map(str, dtypes))} here, not {value}."
+    if isinstance(value, Tensor) and value.dtype.is_mx:
+        message += " Only a product can read an MX tensor."
+    elif isinstance(value, Tensor) and dtypes[0] != DType.i32:
+        message += f" `.to(tl.{dtypes[0]})` converts one."
+    raise KernelError(message)
 
 
 def _destination(out: Tensor | None, shape: tuple[Int, Int], *traits: Any) -> Tensor:
@@ -135,7 +83,8 @@ def _apply(instruction: Callable[..., None], out: Tensor, sources: Sequence[Tens
     return out
 
 
-def _elementwise(name: str, count: int) -> Any:
+def _elementwise(form: str, meaning: str) -> Any:
+    name, _ = parse_form(form)
     instruction = getattr(instructions, name)
 
     def on_tensors(out: Tensor | None, *sources: Tensor | float) -> Tensor:
@@ -144,7 +93,7 @@ def _elementwise(name: str, count: int) -> Any:
                 _tensor(name, each, DType.f32, DType.bf16)
         return _apply(instruction, _typed_result(name, out, sources, DType.f32), sources)
 
-    return _operation(name, count, instruction, on_tensors)
+    return operation(form, meaning, on_tensors, instruction)
 
 
 def _copy(out: Tensor | None, source: Tensor | float) -> Tensor:
@@ -182,12 +131,12 @@ def _divide(out: Tensor | None, a: Tensor | float, b: Tensor | float) -> Tensor:
     return multiply(a, inverse) if out is None else multiply(out, a, inverse)
 
 
-def _reduction(name: str, kind: str, of_nothing: float | Bits, dtype: DType = DType.f32) -> Any:
-    instruction = getattr(instructions, name)
+def _reduction(name: str, meaning: str, of_nothing: float | Bits, dtype: DType = DType.f32) -> Any:
+    instruction, kind = getattr(instructions, name), name.removeprefix("reduce_")
 
     def on_tensors(out: Tensor | None, a: Tensor) -> Tensor:
         if out is not None and isinstance(a, float):
-            raise KernelError(f"`{name}` takes no axis: it works along each row. For columns, give it `x.T`.")
+            raise KernelError(f"`{name}` takes no axis. {ALONG_ROWS}")
         placement = placements.of_reduction(kind, _tensor(name, a, DType.f32, DType.bf16).placement)
         out = _tensor(name, _destination(out, (a.rows, 1), placement, dtype), dtype)
         with operands.written(out) as tile:
@@ -196,13 +145,24 @@ def _reduction(name: str, kind: str, of_nothing: float | Bits, dtype: DType = DT
             instruction(tile, operands.read(a))
         return out
 
-    return _operation(name, 1, instruction, on_tensors)
+    return operation(f"{name}(a)", meaning, on_tensors, instruction)
+
+
+def _check_factors(name: str, a: Tensor, b: Tensor) -> None:
+    """TU-1 and TU-2, in the language's own words."""
+    for each in (a, b):
+        _tensor(name, each, DType.bf16, DType.mxfp8, DType.mxfp4)
+    if a.dtype != b.dtype and (a.dtype, b.dtype) != (DType.mxfp8, DType.mxfp4):
+        raise KernelError(f"cannot multiply {a.dtype} by {b.dtype}. Use one format, or mxfp8 by mxfp4.")
+    if b.dtype.is_mx and b.layout != COLUMN_MAJOR:
+        raise KernelError(
+            "MX blocks must lie along the depth, so the second operand is a transpose: `x @ w.T`"
+        )
 
 
 def _product(name: str, multiplier: Callable[[], Callable[..., None]]) -> Typed:
     def on_tensors(out: Tensor | None, a: Tensor, b: Tensor, *, accumulate: bool = False) -> Tensor:
-        for each in (a, b):
-            _tensor(name, each, DType.bf16, DType.mxfp8, DType.mxfp4)
+        _check_factors(name, a, b)
         if accumulate and out is None:
             raise KernelError("to accumulate, give the destination first")
         placement = placements.of_product(a.placement, b.placement)
@@ -228,7 +188,8 @@ def _all_reduce(kind: str) -> Any:
             getattr(workspace().system, name)(tile, operands.read(a))
         return out
 
-    return _operation(name, 1, getattr(instructions, name), on_tensors)
+    meaning = f"The {kind} of every slice's `a`, which is partial or local. The result is replicated."
+    return operation(f"{name}(a)", meaning, on_tensors, getattr(instructions, name))
 
 
 def _all_gather(out: Tensor | None, a: Tensor) -> Tensor:
@@ -251,31 +212,40 @@ def _all_gather(out: Tensor | None, a: Tensor) -> Tensor:
     return whole if out is None else copy(out, whole)
 
 
-copy: _Unary = _operation("copy", 1, instructions.copy, _copy)
-absolute: _Unary = _elementwise("absolute", 1)
-exp2: _Unary = _elementwise("exp2", 1)
-reciprocal: _Unary = _elementwise("reciprocal", 1)
-rsqrt: _Unary = _elementwise("rsqrt", 1)
-add: _Binary = _elementwise("add", 2)
-subtract: _Binary = _elementwise("subtract", 2)
-multiply: _Binary = _elementwise("multiply", 2)
-minimum: _Binary = _elementwise("minimum", 2)
-maximum: _Binary = _elementwise("maximum", 2)
-less: _Binary = _elementwise("less", 2)
-less_or_equal: _Binary = _elementwise("less_or_equal", 2)
-equal: _Binary = _elementwise("equal", 2)
-select: Callable[..., Any] = _elementwise("select", 3)
-divide: _Binary = _operation("divide", 2, None, _divide)
-reduce_sum: _Unary = _reduction("reduce_sum", "sum", 0.0)
-reduce_max: _Unary = _reduction("reduce_max", "max", -float("inf"))
-argmax: _Unary = _reduction("argmax", "argmax", Bits(0), DType.i32)
-matmul: Callable[..., Any] = _operation(
-    "matmul", 2, instructions.matmul, _product("matmul", lambda: instructions.matmul)
+copy: Unary = operation("copy(a)", "`a`, in the destination's format and layout.", _copy, instructions.copy)
+absolute: Unary = _elementwise("absolute(a)", "|a|.")
+exp2: Unary = _elementwise("exp2(a)", "2 to the power `a`.")
+reciprocal: Unary = _elementwise("reciprocal(a)", "1 / a.")
+rsqrt: Unary = _elementwise("rsqrt(a)", "1 / √a.")
+add: Binary = _elementwise("add(a, b)", "a + b.")
+subtract: Binary = _elementwise("subtract(a, b)", "a − b.")
+multiply: Binary = _elementwise("multiply(a, b)", "a × b, element by element.")
+minimum: Binary = _elementwise("minimum(a, b)", "The smaller of each pair of elements.")
+maximum: Binary = _elementwise("maximum(a, b)", "The larger of each pair of elements.")
+less: Binary = _elementwise("less(a, b)", "1.0 where a < b, and 0.0 elsewhere.")
+less_or_equal: Binary = _elementwise("less_or_equal(a, b)", "1.0 where a ≤ b, and 0.0 elsewhere.")
+equal: Binary = _elementwise("equal(a, b)", "1.0 where a = b, and 0.0 elsewhere.")
+select: Callable[..., Any] = _elementwise("select(condition, a, b)", "`b` where `condition` is 0, else `a`.")
+divide: Binary = operation("divide(a, b)", "`a` times the reciprocal of `b`.", _divide)
+reduce_sum: Unary = _reduction("reduce_sum", "A column with each row's sum.", 0.0)
+reduce_max: Unary = _reduction("reduce_max", "A column with each row's largest element.", -float("inf"))
+argmax: Unary = _reduction("argmax", "An i32 column: where each row is first largest.", Bits(0), DType.i32)
+matmul: Callable[..., Any] = operation(
+    "matmul(a, b)",
+    "As `dot`, but as one instruction on one tensor unit.",
+    _product("matmul", lambda: instructions.matmul),
+    instructions.matmul,
 )
-dot: Typed = _operation("dot", 2, None, _product("dot", lambda: workspace().product))
+dot: Typed = operation(
+    "dot(a, b)",
+    "a @ b in f32, of bf16 or MX tensors, on all the tensor units. `accumulate` adds it to the destination.",
+    _product("dot", lambda: workspace().product),
+)
 all_reduce_sum: Callable[..., Any] = _all_reduce("sum")
 all_reduce_max: Callable[..., Any] = _all_reduce("max")
-all_gather: Callable[..., Any] = _operation("all_gather", 1, instructions.all_gather, _all_gather)
+all_gather: Callable[..., Any] = operation(
+    "all_gather(a)", "The whole of a sharded tensor, on every slice.", _all_gather, instructions.all_gather
+)
 
 
 def full(shape: tuple[Int, Int], value: float, *traits: DType | Placement | Layout) -> Tensor:

@@ -4,8 +4,6 @@ import operator
 from dataclasses import dataclass
 from typing import NoReturn
 
-from tepin_spec.isa import Csr
-
 from .trace import CONSTANT, LABEL, ZERO, KernelError, current
 
 Terms = tuple[tuple[int, int], ...]
@@ -107,7 +105,7 @@ Int = int | Scalar
 
 @dataclass(frozen=True, eq=False)
 class Condition:
-    """A run-time comparison, for `when` and `while_`. `~` gives its opposite."""
+    """A run-time comparison, for `when`. `~` gives its opposite."""
 
     branch: str
     left: Int
@@ -144,7 +142,7 @@ def parts(value: Int) -> tuple[Terms, int]:
     if isinstance(value, Scalar):
         return value.terms, value.constant
     if not isinstance(value, int):
-        raise KernelError(f"expected an integer or a scalar, not {type(value).__name__}")
+        raise KernelError(f"expected an integer, not {type(value).__name__}")
     return (), value
 
 
@@ -241,6 +239,7 @@ def _choose(condition: Condition, if_true: Int, if_false: Int) -> Int:
 
 
 def smaller(a: Int, b: Int) -> Int:
+    """`min` of two integers that may be known only at run time."""
     result = _choose(Condition("blt", a, b), a, b)
     for most in map(limit_of, (a, b)) if isinstance(result, Scalar) else ():
         if most is not None:
@@ -249,6 +248,7 @@ def smaller(a: Int, b: Int) -> Int:
 
 
 def larger(a: Int, b: Int) -> Int:
+    """`max` of two integers that may be known only at run time."""
     return _choose(Condition("blt", a, b), b, a)
 
 
@@ -258,8 +258,3 @@ def ceil_divide(value: Int, by: Int) -> Int:
 
 def round_up(value: Int, to: int) -> Int:
     return ceil_divide(value, to) * to
-
-
-def slice_index() -> Scalar:
-    """The index of the slice that runs the code."""
-    return held_in(current().compute("csrrs", csr=Csr.MHARTID))

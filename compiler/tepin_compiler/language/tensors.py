@@ -64,6 +64,10 @@ class Traits:
         for trait in given:
             kinds = ("dtype", DType), ("placement", Placement), ("layout", Layout)
             name = next((name for name, kind in kinds if isinstance(trait, kind)), None)
+            if isinstance(trait, type) and issubclass(trait, Placement | Layout):
+                raise KernelError(
+                    f"tl.{trait.__name__} is a class. Call it, as in `tl.{trait.__name__}(...)`."
+                )
             if name is None:
                 raise KernelError(
                     "expected a format such as tl.bf16, a placement such as tl.Sharded(0) or a layout such "
@@ -232,6 +236,8 @@ def step_for(placement: Sharded, dtype: DType, layout: Layout = ROW_MAJOR) -> in
 
 
 def _checked_span(index: Index, size: Int) -> tuple[Int, Int]:
+    if index is None or index is ...:
+        raise KernelError("a tensor always has two axes, so an index has no `None` or `...`. Write `:`.")
     start, length = span(index, size)
     for margin in (start, length, size - start - length):
         require(margin)

@@ -24,11 +24,13 @@ def span(index: Index, size: Int) -> tuple[Int, Int]:
         parts(index)  # refuses what is no integer
         index = slice(index, index + 1)
     if index.step is not None:
-        raise KernelError("a tile's slice takes no step")
+        raise KernelError("a slice takes no step")
     start = 0 if index.start is None else index.start
     stop = size if index.stop is None else index.stop
     parts(stop - start)
-    for margin in (start, stop - start, size - stop):
+    if any(isinstance(bound, int) and bound < 0 for bound in (start, stop)):
+        raise KernelError("an index cannot be negative. Count back from `x.rows` or `x.columns`.")
+    for margin in (stop - start, size - stop):
         if isinstance(margin, int) and margin < 0:
             raise KernelError(
                 f"the slice {describe(start)}:{describe(stop)} lies outside an axis of size {describe(size)}"

@@ -1,7 +1,7 @@
 """Users' kernels: their signatures, their files, and programs that run one alone on arrays."""
 
-from .loader import load_kernel, load_kernels
+from .loader import KernelFile, load_kernels
 from .program import KernelProgram, build
-from .signature import Kernel, choices
+from .signature import Kernel
 
-__all__ = ["Kernel", "KernelProgram", "build", "choices", "load_kernel", "load_kernels"]
+__all__ = ["Kernel", "KernelFile", "KernelProgram", "build", "load_kernels"]

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -23,6 +23,8 @@ from . import arrays
 from .inputs import Input, as_held, as_input, place_input
 from .signature import Kernel, Signature, new_workspace
 
+_NANS = memoryview(b"\xff" * (1 << 20))  # in every format that has a NaN, and as a scale
+
 
 @dataclass(frozen=True)
 class KernelProgram:
@@ -39,6 +41,30 @@ class KernelProgram:
     def rounded(self) -> set[Format]:
         """The formats that the kernel writes."""
         return {format for each in self.workspaces for format in each.rounded}
+
+    def by_line(self) -> Program:
+        """The same code, with an operation for each source line, so that a profile tells them apart."""
+        own = [each for ranges in self.program.code_ranges for each in ranges if each.operation is not None]
+        numbers = {
+            line: number for number, line in enumerate(sorted({(each.file, each.line) for each in own}))
+        }
+        ranges = tuple(
+            tuple(
+                each if each.operation is None else replace(each, operation=numbers[each.file, each.line])
+                for each in ranges
+            )
+            for ranges in self.program.code_ranges
+        )
+        operations = tuple(Operation(name=f"{file}:{line}", kind="kernel") for file, line in numbers)
+        return replace(self.program, operations=operations, code_ranges=ranges)
+
+    def spoil(self, machine: Machine) -> None:
+        """Starts each new tensor as NaNs. The zeros of a fresh chip would hide a read before any write."""
+        arguments = sum(isinstance(each, np.ndarray) for each in self.inputs)
+        for index, space in enumerate(self.workspaces):
+            for each in space.allocations[arguments:]:
+                if each.size:
+                    machine.write(index, known(each.address), _NANS[: each.size])
 
     def read(self, machine: Machine) -> tuple[np.ndarray, ...]:
         """The whole of each result, after a run."""

@@ -12,8 +12,10 @@ from tepin_spec.config import ChipConfig
 from tepin_spec.errors import InputError, TepinError
 
 from ..kernels.matmul import Units, parallel_matmul
+from ..language.layouts import Layout
+from ..language.placements import Placement
 from ..language.system import System
-from ..language.tensors import Tensor, Traits
+from ..language.tensors import DType, Tensor, Traits
 from ..language.tiles import Tile, Transposed
 from ..language.trace import KernelError, Place, current, is_compilers, short_path
 from ..language.workspace import Workspace
@@ -73,12 +75,23 @@ class Signature:
         needed = sum(each.default is each.empty for each in self.inputs)
         if not needed <= len(given) <= len(self.inputs):
             names = ", ".join(each.name for each in self.inputs)
-            raise self.error(f"{self.name} takes ({names}), and is given {len(given)} arguments{what}")
+            raise self.error(f"{self.name} takes ({names}), and is given {len(given)}{what}")
 
     def traits(self, position: int) -> Traits:
         """What the annotation of an input says."""
-        extras = getattr(self.inputs[position].annotation, "__metadata__", ())
+        name, annotation = self.inputs[position].name, self.inputs[position].annotation
+        if isinstance(annotation, DType | Placement | Layout):
+            raise self.error(f"annotate {name} as `tl.Tensor[tl.{annotation}]`, not as `tl.{annotation}`")
+        extras = getattr(annotation, "__metadata__", ())
         return next((each for each in extras if isinstance(each, Traits)), Traits())
+
+    def choices(self) -> dict[str, tuple[object, ...]]:
+        """The values to search, of each parameter that is annotated with `Literal`."""
+        return {
+            name: typing.get_args(each.annotation)
+            for name, each in self.options.items()
+            if typing.get_origin(each.annotation) is Literal
+        }
 
     @contextmanager
     def running(self, workspace: Workspace) -> Iterator[None]:
@@ -105,13 +118,3 @@ class Signature:
         trace.note(lambda show: f"return {', '.join(map(show, results))}")
         trace.merge_block(depth)
         return result
-
-
-def choices(kernel: Kernel) -> dict[str, tuple[object, ...]]:
-    """The values to search, of each parameter that is annotated with `Literal`."""
-    options = Signature(kernel).options.values()
-    return {
-        each.name: typing.get_args(each.annotation)
-        for each in options
-        if typing.get_origin(each.annotation) is Literal
-    }

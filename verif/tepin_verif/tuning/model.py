@@ -14,6 +14,7 @@ from tepin_spec.program import Program
 from ..backends import open_backend
 from ..host import model_of
 from ..measure import prepare_step, run_to_end, seeded_rows, step_cycles
+from ..progress import say
 from ..projection.timer import Timer, sample_for
 from .search import Knobs
 
@@ -63,7 +64,7 @@ class ModelStep:
         return None
 
     def confirm(self, knobs: Knobs) -> int:
-        return step_cycles(self._compile(knobs), self._positions, self.outputs)
+        return step_cycles(self._compile(knobs), self._positions, self.outputs, say)
 
     @property
     def _positions(self) -> range:

@@ -83,7 +83,7 @@ def test_a_conversion_puts_each_element_where_its_map_says(data, row_bits, colum
     assert np.array_equal(memory[offsets], x.ravel())
     extent, tile = Extent(row_bits, column_bits, 4, TINY), Tile.dense(0, *x.shape)
     planned = plan(Storage(tile, wanted.matrix(extent)), Storage(tile, source.matrix(extent)))
-    assert executed == planned.instructions
+    assert executed == x.size >> len(planned.run) + len(planned.rows)
 
 
 @quick(60)

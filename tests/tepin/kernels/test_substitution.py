@@ -16,7 +16,7 @@ from tepin_spec.config import PRESETS
 from tepin_verif.diverge.against_golden import Reference, diverge_from_golden
 from tepin_verif.golden import save_random_model
 
-EXAMPLE = runpy.run_path(str(Path(__file__).parents[2] / "examples" / "kernels" / "substitute.py"))
+EXAMPLE = runpy.run_path(str(Path(__file__).parents[3] / "examples" / "kernels" / "substitute.py"))
 ACTIVATION = "model.layers.*.mlp.act_fn"
 SIX_SLICES = replace(PRESETS["tiny"], groups=2, slices_per_group=3)
 QWEN3 = {"family": "qwen3", "head_dim": 24, "num_attention_heads": 6, "num_key_value_heads": 3}
@@ -98,6 +98,7 @@ def declared_in_bf16(gate: tl.Tensor[tl.bf16], up):
     ("kernels", "message"),
     [
         ({"model.layers.*.mlp.actfn": wrong_swiglu}, r"Did you mean 'model.layers.\*.mlp.act_fn'"),
+        ({"act_fn": wrong_swiglu}, r"Did you mean '\*act_fn'"),
         ({"model.layers.1.mlp.act_fn": wrong_swiglu}, "only some layers"),
         ({"model.embed_tokens": wrong_swiglu}, "This model offers"),
         ({"model.norm": wrong_swiglu}, r"py:\d+: .*\(x, weight, epsilon\)"),
