@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
+from difflib import get_close_matches
 from pathlib import Path
 
 from tepin_spec.config import ChipConfig, load_config
@@ -87,6 +88,8 @@ def exec(
         raise InputError(f"the argument must fit in 32 bits, not {argument}")
     program = _extended(load_executable(Path(file), chip, chips or 1), extent or 0)
     program.check_fits(chip, chips)
+    if program.model:
+        progress(f"{file} is a model, and `exec` gives it no input. `tepin run` does.")
     places = {place: _resolve(place, program, chip) for place in show}
 
     with ExitStack() as stack:
@@ -143,11 +146,14 @@ def _extended(program: Program, extent: int) -> Program:
 def _resolve(place: str, program: Program, config: ChipConfig) -> tuple[int, int]:
     """The address and the word count of `SYMBOL[:WORDS]` or `ADDRESS[:WORDS]`."""
     name, _, count = place.partition(":")
-    try:
-        address, words = (
-            program.symbols[name] if name in program.symbols else int(name, 0),
-            int(count or "1", 0),
+    if name not in program.symbols and not name[:1].isdigit():
+        close = "".join(
+            f" Did you mean {each!r}?" for each in get_close_matches(name[:60], program.symbols, 1)
         )
+        raise InputError(f"--show takes a symbol or an address, and the program has no {name[:60]!r}.{close}")
+    try:
+        address = program.symbols[name] if name in program.symbols else int(name, 0)
+        words = int(count or "1", 0)
     except ValueError:
         raise InputError(
             f"--show takes a symbol or an address, then :WORDS or nothing, not {place!r}"

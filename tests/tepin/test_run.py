@@ -45,6 +45,13 @@ def test_a_program_runs_without_its_checkpoint_and_only_where_it_fits(cli, small
         assert (refused.returncode, message in refused.stderr) == (2, True)
 
 
+def test_exec_says_that_a_model_needs_run_and_names_the_nearest_symbol(cli, small_llama, tmp_path):
+    program = tepin.compile(small_llama, tmp_path / "model.tepin", config="tiny", max_context=8).path
+    result = cli("exec", program, *TINY, "--show", "start")
+    assert result.returncode == 2
+    assert "`tepin run` does" in result.stderr and "Did you mean '_start'?" in result.stderr
+
+
 def test_scoring_gives_the_logits_that_decoding_does(small_llama):
     prompt = [index * 5 % 128 for index in range(200)]
     decoded = tepin.run(small_llama, config="tiny", tokens=prompt, max_new_tokens=4)
