@@ -10,8 +10,9 @@ from tepin_spec.config import ChipConfig, load_config
 from tepin_spec.errors import ChipError, InputError, TepinError, ToolError
 
 from .api.divergence import Divergence, diverge
+from .api.doctor import doctor
 from .api.estimation import Estimate, estimate
-from .api.hardware import Generated, doctor, generate, sim
+from .api.generation import Generated, generate
 from .api.models import Compiled, Run, compile, run
 from .api.mutation import Mutation, mutate
 from .api.ppa import Ppa, ppa
@@ -19,6 +20,7 @@ from .api.programs import Execution, disasm, exec
 from .api.proofs import Proofs, prove
 from .api.regression import Regression, regress
 from .api.sdk import Sdk, sdk
+from .api.simulation import sim
 from .api.sweep import Sweep, sweep
 from .api.tuning import Tuning, tune
 from .api.verification import Verification, verify

@@ -12,8 +12,9 @@ import tepin
 
 from . import (
     divergence,
+    doctor,
     estimation,
-    hardware,
+    generation,
     models,
     mutation,
     ppa,
@@ -21,6 +22,7 @@ from . import (
     proofs,
     regression,
     sdk,
+    simulation,
     sweep,
     tuning,
     verification,
@@ -38,7 +40,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 for command in (
-    hardware.generate,
+    generation.generate,
     models.compile,
     models.run,
     verification.verify,
@@ -47,14 +49,14 @@ for command in (
     tuning.tune,
     ppa.ppa,
     sweep.sweep,
-    hardware.sim,
+    simulation.sim,
     regression.regress,
     mutation.mutate,
     proofs.prove,
     programs.exec,
     programs.disasm,
     sdk.sdk,
-    hardware.doctor,
+    doctor.doctor,
 ):
     app.command()(command)
 

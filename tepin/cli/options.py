@@ -55,9 +55,7 @@ Replace = Annotated[
 Tuning = Annotated[Path | None, Option(metavar="DIR", help="Compile with the schedule that `tune` found.")]
 Kernels = Annotated[
     list[str] | None,
-    Option(
-        metavar="OPERATION=FILE.py:NAME", help="Compute operations with your own kernel. May be repeated."
-    ),
+    Option(metavar="PATTERN=FILE.py:NAME", help="Compute operations with your own kernel. May be repeated."),
 ]
 Jobs = Annotated[int | None, Option(metavar="N", help="How many jobs at a time here: one for each core.")]
 Scheduler = Annotated[str | None, Option(metavar="ADDRESS", help="A Dask scheduler to run on.")]

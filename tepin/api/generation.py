@@ -1,4 +1,4 @@
-"""`generate`, `sim` and `doctor`: the jobs that need no model."""
+"""`generate`: the chip, or one IP, as Verilog."""
 
 import tempfile
 from collections.abc import Iterable
@@ -8,16 +8,13 @@ from pathlib import Path
 from tepin_spec.config import load_config
 from tepin_spec.errors import InputError, ToolError
 from tepin_spec.files import write_atomically
-from tepin_verif.benches import BenchResult, run_bench
-from tepin_verif.build import check_replacements, design_of
+from tepin_verif.build import check_replacements
 from tepin_verif.build.cache import prune
 from tepin_verif.build.splice import OWN_LIST, splice
 from tepin_verif.build.verilog import CONVERTED, check_whole
 from tepin_verif.own_ip import origins
 from tepin_verif.own_ip.output import check_copies, write_copies, write_new
 from tepin_verif.own_ip.stub import stub_of
-from tepin_verif.progress import Progress, silent
-from tepin_verif.tools import ToolStatus, survey
 
 from .arguments import DEFAULT_CONFIG, Config, PathLike, Replace, output_folder, own_blocks
 
@@ -95,38 +92,3 @@ def _check_room(texts: Iterable[str], folder: Path) -> None:
         raise ToolError(
             f"cannot write in {folder}: {error.strerror}. Free some space, or choose another folder."
         ) from error
-
-
-def sim(
-    bench: str,
-    *,
-    out: PathLike = "out/sim",
-    config: Config = DEFAULT_CONFIG,
-    test: str | None = None,
-    seed: int = 1,
-    waves: bool = False,
-    simulator: str = "verilator",
-    replace: Replace = None,
-    progress: Progress = silent,
-) -> BenchResult:
-    """Runs one IP's pyuvm bench, or one of its tests, and writes JUnit XML and a log into `out`."""
-    folder, chip, blocks = output_folder(out), load_config(config), own_blocks(replace)
-    if blocks:
-        check_replacements(blocks, chip)
-        design_of(chip, bench, blocks, progress=progress).require_all(blocks)
-    return run_bench(
-        bench,
-        chip,
-        seed=seed,
-        test=test,
-        waves=waves,
-        simulator=simulator,
-        replace=blocks,
-        out_dir=folder,
-        progress=progress,
-    )
-
-
-def doctor() -> tuple[ToolStatus, ...]:
-    """The outside tools that Tepin would use. Installs nothing."""
-    return tuple(survey())
