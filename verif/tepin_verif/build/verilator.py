@@ -53,8 +53,8 @@ def verilate(job: Job, title: str, progress: Progress) -> Path:
         def remind() -> None:
             progress(f"still compiling {title}: {len(list(scratch.rglob('*.o')))} C++ files done")
 
-        kind = " with waves" if job.waves else ""
-        progress(f"compiling {title}{kind} in Verilator {verilator.version}. The build is cached")
+        how = f"{'with waves ' * job.waves}in Verilator {verilator.version}"
+        progress(f"compiling {title} {how}. It may take minutes, and is cached")
         write_sources(job.files, scratch)
         inputs = inputs_of(job.files, *_INPUT_SUFFIXES)
         env = _environment(verilator, scratch)

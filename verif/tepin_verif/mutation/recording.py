@@ -22,7 +22,7 @@ from ..benches.process import verilator_command
 from ..build.cache import cached, digest
 from ..build.mutants import build_recording_bench
 from ..cluster import fingerprint
-from ..progress import silent
+from ..progress import say
 from .forking import OPTIONS, ForkingBench
 
 _VERDICT = re.compile(r"^differs at (\d+)$|^never differs$", re.MULTILINE)
@@ -40,7 +40,7 @@ def build_simulator(verilog: Mapping[str, str], config: ChipConfig, ip: str) -> 
             valid = f"&{channel.prefix}valid" if pin.name in fields else "nullptr"
             lines.append(f"OUTPUT({pin.name}, {valid})" if pin.output else f"INPUT({pin.name})")
     sources = {"pins.h": "\n".join(lines), "replay.cpp": Path(__file__).with_name("replay.cpp").read_text()}
-    return build_recording_bench({**verilog, **sources}, config, ip, silent)
+    return build_recording_bench({**verilog, **sources}, config, ip, say)
 
 
 class Recording:
@@ -51,7 +51,7 @@ class Recording:
         self._folder = folder / f"seed{seed}"
         self._folder.mkdir()
         name = f"{ip}-{digest(simulator.name, fingerprint(), seed)}"
-        with tarfile.open(cached("recordings", name, self._record, silent)) as archive:
+        with tarfile.open(cached("recordings", name, self._record, say)) as archive:
             archive.extractall(self._folder, filter="data")
         self._tests: list[dict[str, Any]] = json.loads((self._folder / _TESTS).read_text())
         self._cpu_seconds = _LEAST_SECONDS + _PATIENCE * int(sum(test["seconds"] for test in self._tests))
@@ -87,7 +87,7 @@ class Recording:
             plusargs=[f"+record={scratch / _TRACE}"],
             options=OPTIONS,
             fail_fast=True,
-            progress=silent,
+            progress=say,
         )
         for test in result.failures:
             raise ToolError(

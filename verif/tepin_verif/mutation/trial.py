@@ -11,7 +11,7 @@ from tepin_spec.config import ChipConfig
 from tepin_spec.errors import ToolError
 
 from ..build.mutants import mutated_verilog
-from ..progress import silent
+from ..progress import say
 from .equivalence import Finding, Prover
 from .recording import Recording, build_simulator
 from .results import EQUIVALENT, KILLED, SURVIVED, UNDECIDED
@@ -25,7 +25,7 @@ def try_batch(
 ) -> dict[str, Verdict]:
     """The verdict on each mutant of `batch`. All batches of an IP share one build, which holds `names`."""
     config = ChipConfig(**chip)
-    verilog = mutated_verilog(config, ip, seed, names, silent)
+    verilog = mutated_verilog(config, ip, seed, names, say)
     simulator = build_simulator(verilog, config, ip)
     with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
 

@@ -14,7 +14,7 @@ from tepin_spec.files import write_atomically
 from ..benches import TestOutcome, run_bench
 from ..cluster import Job, Outcome
 from ..own_ip import Replacement, replace_options
-from ..progress import silent
+from ..progress import say
 from . import toggles
 
 _KEPT_BYTES = 1 << 20
@@ -84,7 +84,7 @@ def simulate(
                 toggles=count_toggles,
                 replace=tuple(map(Replacement.from_dict, blocks)),
                 out_dir=Path(folder),
-                progress=silent,
+                progress=say,
             )
         except ToolError as error:
             raise ToolError(str(error).replace(f"{folder}/", "")) from error
