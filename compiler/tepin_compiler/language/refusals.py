@@ -45,7 +45,7 @@ _REMEDIES = {
 }
 
 
-class _MissingName(KernelError, AttributeError):
+class MissingName(KernelError, AttributeError):
     """An `AttributeError` too, so that `hasattr` works."""
 
 
@@ -53,7 +53,7 @@ def refuse_name(owner: str, names: Iterable[str], name: str) -> NoReturn:
     """For a `__getattr__` of `owner`, which has only `names`."""
     close = difflib.get_close_matches(name, names, 1, 0.8)
     guess = f"Did you mean `{close[0]}`?" if close else "docs/kernels.md lists what it has."
-    raise _MissingName(f"{owner} has no `{name}`. {_REMEDIES.get(name, guess)}")
+    raise MissingName(f"{owner} has no `{name}`. {_REMEDIES.get(name, guess)}")
 
 
 def _refusal(message: str) -> Callable[..., NoReturn]:

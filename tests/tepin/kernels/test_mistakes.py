@@ -158,3 +158,22 @@ def test_endless_unrolling_is_stopped(place_of, monkeypatch):
 def test_a_missing_name_is_still_an_attribute_error():
     assert not hasattr(tl, "tanh")
     tl.run(lambda x: x + hasattr(x, "tanh"), X)
+
+
+def test_the_formulas_that_errors_give_are_pytorchs():
+    elementwise = ("exp", "sigmoid", "tanh", "sqrt", "relu", "abs", "zeros_like")
+    reductions = ("sum", "mean", "amax", "amin")
+
+    def kernel(x):
+        results = []
+        for name in (*elementwise, *reductions):
+            with pytest.raises(tl.KernelError) as caught:
+                getattr(tl, name)
+            results.append(eval(caught.value.message.split("`")[3], {"tl": tl, "math": math, "x": x}))
+        return tuple(results)
+
+    def reference(x):
+        by_element = [getattr(torch, name)(x) for name in elementwise]
+        return by_element + [getattr(torch, name)(x, 1) for name in reductions]
+
+    tl.check(kernel, reference, X + 1, config="tiny")
