@@ -363,7 +363,7 @@ def selectable_faults(files):
 
 @pytest.mark.regress
 def test_a_hang_or_a_failed_assertion_is_placed_where_a_wrong_bit_would_be(program, monkeypatch):
-    monkeypatch.setattr("tepin_verif.native.machine.COMPUTING_PATIENCE", 4000)
+    monkeypatch.setattr("tepin_verif.native.machine.WORKING_PATIENCE", 4000)
     flipped, muted, stopped = (
         compare_backends(
             program, PROMPT, 1, edit=selectable_faults, plusargs=[f"+{fault}=400"]
