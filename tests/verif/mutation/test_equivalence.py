@@ -19,7 +19,7 @@ from tepin_verif.benches.stimulus.operations import (
     tensor_op,
     vector_op,
 )
-from tepin_verif.benches.stimulus.scatter import Scatter
+from tepin_verif.benches.stimulus.scatter import EdgeScatter
 from tepin_verif.mutation.assumptions import assumptions_of
 from tepin_verif.mutation.equivalence import Prover
 
@@ -170,7 +170,7 @@ def test_an_assumption_leaves_its_extremes():
 @pytest.mark.parametrize("ip", ["tensor", "vector", "endpoint"])
 def test_every_command_that_a_bench_may_send_keeps_the_rules(ip):
     random, config = Random(1), replace(TINY, e5m2=True)
-    placer = Scatter(random, config)
+    placer = EdgeScatter(random, config)
     ops = {
         "tensor": lambda: (tensor_op(placer, *form, 1, 2, 3) for form in tensor_forms(config)),
         "vector": lambda: (vector_op(placer, config, op, 1, 2) for op in VectorOp),

@@ -6,8 +6,8 @@ import pyuvm
 
 from . import core
 from .kit.pace import PATIENCE
+from .kit.ports import Sink
 from .kit.surroundings import CoreRig
-from .kit.wires import Sink
 from .stimulus.assembly import Program
 from .stimulus.combinations import Combinations
 from .stimulus.programs import fresh_state_program

@@ -8,7 +8,7 @@ from tepin_spec.config import LINE_BYTES
 
 from .kit import base
 from .kit.cache import CacheDriver, CacheMonitor, CacheRig, CacheScoreboard, Flush, Prefetch, Request
-from .kit.wires import Sink
+from .kit.ports import Sink
 
 Transaction = Request | Prefetch | Flush
 _SCALAR_PORTS = ("load", "store")

@@ -13,7 +13,7 @@ from .kit import base
 from .kit.mesh import MeshDriver, MeshMonitor, MeshRig, MeshScoreboard
 from .kit.mesh_routes import PORT, ends, rounds, route
 from .kit.packets import PACES, QUIET_CYCLES, transfer_times
-from .kit.wires import Fields
+from .kit.ports import Fields
 from .stimulus.packets import NETWORKS, Place, System, any_packet
 
 Pair = tuple[int, int]

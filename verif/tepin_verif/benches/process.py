@@ -10,7 +10,7 @@ from pathlib import Path
 from tepin_spec.errors import ToolError
 
 from ..progress import Progress
-from ..tools import require
+from ..tools import require, require_libpython
 from .results import STARTED
 from .settings import Settings
 
@@ -73,19 +73,14 @@ def simulate(launch: Launch, folder: Path, progress: Progress) -> None:
 
 def environment(launch: Launch) -> dict[str, str]:
     from cocotb_tools.config import pygpi_entry_point
-    from find_libpython import find_libpython
 
-    if not (libpython := os.environ.get("LIBPYTHON_LOC") or find_libpython()):
-        raise ToolError(
-            f"cocotb needs Python's shared library, and {sys.executable} has none. "
-            "Install it (Debian: libpython3-dev), or set LIBPYTHON_LOC to its path."
-        )
+    python = require_libpython()
     return {
         **{key: value for key, value in os.environ.items() if not key.startswith("COCOTB_")},
         **launch.settings.to_environment(),
-        "GPI_USERS": f"{libpython};{pygpi_entry_point()}",
+        "GPI_USERS": f"{python.library};{pygpi_entry_point()}",
         "PYGPI_PYTHON_BIN": sys.executable,
-        "PYTHONPATH": os.pathsep.join(os.path.abspath(entry) for entry in sys.path),
+        **python.env,
         "PYTHONUNBUFFERED": "1",
         "TOPLEVEL_LANG": "verilog",
         "COCOTB_TOPLEVEL": f"tepin_{launch.settings.ip}",

@@ -1,6 +1,5 @@
 """Builds a bench, runs it in the simulator, and gives what became of each test."""
 
-import json
 import shlex
 import tempfile
 from collections.abc import Mapping, Sequence
@@ -14,9 +13,9 @@ from tepin_spec.files import write_atomically
 from tepin_spec.ports import channels
 
 from ..build import Edit, build_bench, check_simulator, design_of
+from ..chip_file import chip_toml
 from ..own_ip import Replacement, origins, replace_options
-from ..progress import Progress
-from ..tools import say
+from ..progress import Progress, say
 from . import process, results
 from .catalogue import find_tests
 from .results import BenchResult
@@ -137,7 +136,5 @@ def _config_argument(config: ChipConfig, toml: Path) -> str:
     """What `--config` takes to give this chip: a preset's name, or a file written for the purpose."""
     if (name := describe(config)) in PRESETS:
         return name
-    write_atomically(
-        toml, "".join(f"{key} = {json.dumps(value)}\n" for key, value in config.to_dict().items())
-    )
+    write_atomically(toml, chip_toml(config))
     return str(toml)

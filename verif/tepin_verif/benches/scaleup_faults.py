@@ -15,11 +15,10 @@ from .kit.packets import transfer_times
 from .kit.scaleup import Stray
 from .kit.scaleup_checks import LATE_CYCLES
 from .scaleup import ScaleUpTest
-from .stimulus.packets import System
+from .stimulus.packets import HEADER_BYTES, System
 
 _ADDRESS_AND_TYPE_BITS = (*range(8 * 6), *range(8 * 12, 8 * 14))
 _CRC_BITS = range(8 * 28, 8 * 32)
-_HEADER_BYTES = 14
 
 
 def flipped(bit: int, frame: bytes) -> bytes:
@@ -77,12 +76,12 @@ class Foreign(FaultTest):
         peers = [self.rig.system.other(random) for _ in range(2)]
         strays: list[Callable[[Packet], Stray]] = [
             *(partial(Stray, edit=partial(resealed, bit)) for bit in _ADDRESS_AND_TYPE_BITS),
-            *(partial(Stray, length=length, bad=length % 2 == 0) for length in range(1, _HEADER_BYTES)),
+            *(partial(Stray, length=length, bad=length % 2 == 0) for length in range(1, HEADER_BYTES)),
             *[partial(Stray, edit=lambda _: random.randbytes(random.randint(60, 200)))] * 20,
             *(partial(Stray, edit=partial(embedded, beats)) for beats in range(1, 10)),
             *(
                 partial(Stray, edit=lambda frame: b"\xff" * 6 + repeated(frame)[6:], length=length, bad=bad)
-                for length in (_HEADER_BYTES, 60, size, size + 1, 8 * size)
+                for length in (HEADER_BYTES, 60, size, size + 1, 8 * size)
                 for bad in (False, True)
             ),
         ]
@@ -109,9 +108,7 @@ class Corrupt(FaultTest):
         for ahead in (0, 0, 1):
             await self.suffer_frame(Cause.LINK_CORRUPT, bad=True, ahead=ahead)
         beats = range(MAC_BEAT_BYTES, 6 * size + 1, MAC_BEAT_BYTES)
-        for length in sorted(
-            {_HEADER_BYTES, 15, 33, size - 4, size - 1, size + 1, size + 4, *beats} - {size}
-        ):
+        for length in sorted({HEADER_BYTES, 15, 33, size - 4, size - 1, size + 1, size + 4, *beats} - {size}):
             await self.suffer(partial(self.resized, length), Cause.LINK_CORRUPT)
         for bit in sorted({*(8 * byte + self.random.randrange(8) for byte in range(size)), *_CRC_BITS}):
             if bit in _ADDRESS_AND_TYPE_BITS:

@@ -14,7 +14,7 @@ from .kit import base
 from .kit.control import ControlRig, Ending, ProgramDriver, ProgramTest, StatusMonitor, StatusScoreboard
 from .kit.hbm import Hbm
 from .kit.link import Flit, Link
-from .kit.wires import Fields, ProtocolError
+from .kit.ports import Fields
 from .stimulus.assembly import Program
 from .stimulus.operations import collective_header
 from .stimulus.overlaps import overlap_program
@@ -34,6 +34,7 @@ from .stimulus.traps import TrapPrograms
 class SliceRig(ControlRig):
     def __init__(self, context: base.Context) -> None:
         super().__init__(context)
+        self._wires = context.wires
         self.hbm = Hbm(context.wires, context.config, self.memory)
         self.link = Link(context.wires)
         self._to_slice = {network: context.wires.source(f"{network}_rx") for network in NETWORKS}
@@ -45,7 +46,7 @@ class SliceRig(ControlRig):
 
     def _heard(self, network: str, fields: Fields) -> None:
         if mesh.network(packet := Packet(**fields)) != network:
-            raise ProtocolError(f"a packet of kind {packet.kind} left on {network}_tx (GEN-9)")
+            self._wires.refuse(f"a packet of kind {packet.kind} left on {network}_tx (GEN-9)")
         self.peers.hear(packet)
 
     def prepare(self) -> None:

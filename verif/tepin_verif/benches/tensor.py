@@ -9,17 +9,17 @@ import pyuvm
 
 from tepin_refmodel import tensor
 from tepin_refmodel.command import Command
-from tepin_spec.config import LINE_BYTES, ChipConfig
 from tepin_spec.isa import MAX_DIMENSION, Format, TensorOp, Unit
 
 from .kit import base
+from .kit.arithmetic import TensorScoreboard
 from .kit.memory import SparseMemory
 from .kit.scenarios import HUGE_SIZES, GatedTest, UnitTest
-from .kit.unit import UnitDriver, UnitMonitor, UnitRig, UnitScoreboard, Work
+from .kit.unit import UnitDriver, UnitMonitor, UnitRig
 from .stimulus import corners, values
 from .stimulus.operations import BF16_MODE, Mode, around, edges, mx_modes, tensor_forms, tensor_op
 from .stimulus.placement import Arena, Job, elements, filled
-from .stimulus.tiles import BITS, Region, TileOp, blocks
+from .stimulus.tiles import BITS, TileOp, blocks
 from .stimulus.values import Flavour
 
 _E4M3_MODE, _MIXED_MODE, _E2M1_MODE = (Format.E4M3,) * 2, (Format.E4M3, Format.E2M1), (Format.E2M1,) * 2
@@ -29,46 +29,6 @@ _CARRIES = (
     (BF16_MODE, [0x3F80, 0xB280], [0x3F80, 0x3F80]),
     (_MIXED_MODE, [0x7E] * 12 + [0x78, 0x81], [7] * 12 + [4, 1]),
 )
-
-
-def tiles_of(config: ChipConfig, op: TileOp) -> list[TileOp]:
-    """An instruction of the size of each of its tiles (TU-7)."""
-    rows, columns = config.tile_rows, config.tile_columns
-    return [
-        replace(op, m=min(rows, op.m - row), n=min(columns, op.n - column))
-        for row, column in product(range(0, op.m, rows), range(0, op.n, columns))
-    ]
-
-
-def sources_of(op: TileOp) -> list[Region]:
-    """What an instruction reads, with D last."""
-    slots = "abd" if op.op in (TensorOp.MMA_NT, TensorOp.MMA_NN) else "ab"
-    return [region for slot in slots for region in op.regions(slot)]
-
-
-def reads_of(config: ChipConfig, tile: TileOp) -> int:
-    """The most requests that TU-8 allows for a tile."""
-    operands = [region for slot in "ab" for region in tile.regions(slot)]
-    accumulates = len(sources_of(tile)) > len(operands)
-    return sum(region.pieces for region in operands) + accumulates * moves_of(config, tile)
-
-
-def moves_of(config: ChipConfig, tile: TileOp) -> int:
-    """The steps in which a tile of D may come or go: an output for each lane, and a line at most."""
-    return tile.m * -(-tile.n // min(config.tensor_lanes, LINE_BYTES // 4))
-
-
-class TensorScoreboard(UnitScoreboard):
-    def execute(self, work: Work) -> None:
-        tensor.execute(self.rig.reference, Command.from_fields(Unit.TENSOR, work.command))
-        tiles = tiles_of(self.context.config, work.job.op)
-        sources = [region for tile in tiles for region in sources_of(tile)]
-        self.check_traffic(
-            work,
-            read_bytes=sum(region.rows * region.size for region in sources),
-            reads=sum(reads_of(self.context.config, tile) for tile in tiles),
-            writes=sum(tile.destination[0].pieces for tile in tiles),
-        )
 
 
 class TensorTest(UnitTest):

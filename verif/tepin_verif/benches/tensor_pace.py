@@ -8,6 +8,7 @@ from tepin_refmodel.tensor import GROUP_SIZES
 from tepin_spec.isa import TensorOp
 
 from . import tensor
+from .kit.arithmetic import moves_of, reads_of, tiles_of
 from .stimulus.operations import BF16_MODE, Mode, tensor_op
 from .stimulus.placement import Job
 from .stimulus.tiles import TileOp
@@ -40,7 +41,7 @@ class Pace(tensor.TensorTest):
     async def _run(self, form: TensorOp, mode: Mode, m: int, n: int, k: int, count: int = 1) -> None:
         arena = self.dense()
         ops = [tensor_op(arena, form, mode, m, n, k) for _ in range(count)]
-        costs = [self._costs(tile, mode) for op in ops for tile in tensor.tiles_of(self.config, op)]
+        costs = [self._costs(tile, mode) for op in ops for tile in tiles_of(self.config, op)]
         # The first reads and the last writes have nothing to overlap.
         ends = min(costs[0][0], 3 * self.config.tile_rows + self.config.tile_columns) + costs[-1][-1]
         limit = (
@@ -57,7 +58,7 @@ class Pace(tensor.TensorTest):
         group = GROUP_SIZES[mode]
         beats = tile.m * -(-tile.n // self.config.tensor_lanes) * group // tensor.RATES[mode]
         arithmetic = -(-tile.k // group) * max(beats, _ADDEND_CYCLES)
-        return tensor.reads_of(self.config, tile), arithmetic, tensor.moves_of(self.config, tile)
+        return reads_of(self.config, tile), arithmetic, moves_of(self.config, tile)
 
 
 @pyuvm.test()

@@ -11,6 +11,7 @@ import pyuvm
 from tepin_spec.host import SLICE_BASE, SLICE_STRIDE, Control, Register, SliceRegister, Status, slice_address
 from tepin_spec.isa import Format, Scope, VectorOp
 from tepin_spec.machine import Activity, Cause, State
+from tepin_spec.ports import HOST_ADDRESS_BITS
 
 from .kit.chip import ChipTest
 from .kit.host import Request
@@ -19,7 +20,6 @@ from .stimulus.assembly import T0, WORD_MASK, Assembly, Program, random_base
 from .stimulus.programs import countdown
 from .stimulus.tiles import Operand, TileOp
 
-_ADDRESS_BITS = 16
 _MOST_SLICES = 4
 
 
@@ -123,11 +123,11 @@ class Unmapped(HostTest):
         await self.read_all()
         homes = [register.get_address() for register in self.registers() if register.writable]
         addresses = {
-            *(home ^ 1 << bit for home in homes for bit in range(2, _ADDRESS_BITS)),
+            *(home ^ 1 << bit for home in homes for bit in range(2, HOST_ADDRESS_BITS)),
             *range(0, SLICE_STRIDE, WORD_BYTES),
             *range(end - SLICE_STRIDE, end + SLICE_STRIDE, WORD_BYTES),
             SLICE_BASE - WORD_BYTES,
-            (1 << _ADDRESS_BITS) - 1,
+            (1 << HOST_ADDRESS_BITS) - 1,
         }
         gaps = sorted(address for address in addresses if chip.registers.at(address) is None)
         await chip.port.perform([Request(address, self.random.getrandbits(32) | 1) for address in gaps])
@@ -156,7 +156,7 @@ class Channels(HostTest):
         writable = [register for register in registers if register.writable]
         for _ in range(random.randint(4, 12)):
             mapped = random.choice(random.choice((registers, writable, writable))).get_address()
-            address = mapped if random.random() < 0.85 else random.getrandbits(_ADDRESS_BITS)
+            address = mapped if random.random() < 0.85 else random.getrandbits(HOST_ADDRESS_BITS)
             yield random.choice((Request(address), self.harmless(address, random.choice((15, 15, 3, 12)))))
 
 

@@ -11,7 +11,8 @@ from tepin_spec.isa import Collective, Scope
 from tepin_spec.machine import Cause
 
 from .kit.chip import ChipTest
-from .kit.wires import Handshakes, Wires
+from .kit.ports import Handshakes
+from .kit.wires import Wires
 from .stimulus.assembly import T0, Assembly, Program, random_base
 from .stimulus.operations import collective_header
 from .stimulus.overlaps import overlap_program
@@ -106,6 +107,7 @@ class Traps(ChipTest):
     async def main(self) -> None:
         random, config = self.random, self.config
         traps = TrapPrograms(random, config, place := random_base(random, config))
+        # No other slice would join a collective.
         bus_errors = [program for program in traps.bus_errors() if "allreduce" not in program.name]
         for faulty in (*traps.each_own_cause(), *random.sample(bus_errors, 2), *traps.failing_lines(4)):
             programs = [tile_program(random, config, place, random.choice((0, 12))) for _ in self.slices]
@@ -156,10 +158,8 @@ class FirstTrap(ChipTest):
                 self.rig.load(programs)
                 await chip.start(code.base)
                 (trap,) = (await chip.finish()).traps
-                seen = [
-                    await chip.get(at) for at in (Register.TRAP_SLICE, Register.TRAP_CAUSE, Register.TRAP_PC)
-                ]
-                self.check("the TRAP_ registers (HOST-4)", seen, [first, trap.cause, trap.pc])
+                seen = await chip.first_trap()
+                self.check("the TRAP_ registers (HOST-4)", seen, (first, trap.cause, trap.pc))
                 await self.rig.reset()
         # A misaligned entry needs no fetch, so every slice traps in one cycle.
         program = replace(

@@ -18,7 +18,7 @@ from .kit.peers import BEFORE_START
 from .kit.prediction import Prediction, predict
 from .stimulus.assembly import T0, T1, WORD_MASK, Assembly, Program, random_base
 from .stimulus.copies import copy_op
-from .stimulus.packets import System, any_packet
+from .stimulus.packets import HEADER_BYTES, System, any_packet
 from .stimulus.placement import Arena
 from .stimulus.programs import countdown, mail_program, tile_program
 from .stimulus.seats import Seat
@@ -165,8 +165,8 @@ class LinkFaults(SystemTest):
             others.deliver(others.frame_of(packet))
             return Cause.LINK_LOST
         if fault == "a flipped bit":
-            frame[random.randrange(14, len(frame))] ^= 1 << random.randrange(8)
-        length = random.randrange(14, len(frame)) if fault == "a short frame" else None
+            frame[random.randrange(HEADER_BYTES, len(frame))] ^= 1 << random.randrange(8)
+        length = random.randrange(HEADER_BYTES, len(frame)) if fault == "a short frame" else None
         others.deliver(bytes(frame), length=length, bad=fault == "tuser")
         return Cause.LINK_CORRUPT
 
@@ -176,16 +176,8 @@ class LinkFaults(SystemTest):
         await chip.set(Register.LINK_TIMEOUT, timeout)
         index, code = self.random.choice(self.slices), Assembly(_PLACE)
         peer = Seat(index, system, aloof=True).peer(self.random, self.config)
-        code.tile(
-            copy_op(
-                Arena(self.random, code.data),
-                self.config,
-                self.random.choice((RemoteOp.PUT, RemoteOp.GET)),
-                peer,
-                1,
-                4,
-            )
-        )
+        op = self.random.choice((RemoteOp.PUT, RemoteOp.GET))
+        code.tile(copy_op(Arena(self.random, code.data), self.config, op, peer, 1, 4))
         programs = [Assembly(_PLACE).finish("a halt") for _ in self.slices]
         programs[index] = code.finish("a copy that nobody answers")
         self.expect_traffic(programs, system)

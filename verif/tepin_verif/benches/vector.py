@@ -7,13 +7,12 @@ from itertools import cycle, product
 import numpy as np
 import pyuvm
 
-from tepin_refmodel import vector
-from tepin_refmodel.command import Command
-from tepin_spec.isa import MX_BLOCK, Format, Unit, VectorOp
+from tepin_spec.isa import MX_BLOCK, Format, VectorOp
 
 from .kit import base
+from .kit.arithmetic import VectorScoreboard
 from .kit.scenarios import HUGE_SIZES, GatedTest, UnitTest
-from .kit.unit import UnitDriver, UnitMonitor, UnitRig, UnitScoreboard, Work
+from .kit.unit import UnitDriver, UnitMonitor, UnitRig
 from .stimulus import corners, values
 from .stimulus.operations import around, edges, fp8_formats, vector_op
 from .stimulus.placement import Arena, Job, filled
@@ -21,39 +20,7 @@ from .stimulus.tiles import ELEMENT_WISE, QUANTISERS, REDUCTIONS, Operand, TileO
 from .stimulus.values import Bits, Flavour
 
 _F32 = Format.F32
-_READ_ELEMENTS = 16
 _PLAIN = (Flavour.ORDINARY, Flavour.ORDINARY, Flavour.WIDE)
-# Each row is a block. Its first value sets the scale, and the rest are the cases of NUM-8's table.
-_KNOWN_BLOCKS = (
-    (6, 0.25, 1.25, 2.5, 5),
-    (448, 1.0625001, 1.0625, -0.0, 2**-10),
-    (465, 464, 1.0625001, -465, 449),
-    (57344, 1.125, 1.375, 2**-17, 3 * 2**-17),
-    (957, 956, 1, 0, -957),
-    (0, 0, 0, 0, 0),
-    (-0.0, 0, -0.0, 0, 0),
-    (2**-149, 2**-127, 2**-126, 0, 0),
-    (3.4028235e38, 1, -3e38, 0, 2**120),
-    (1, 2, np.inf, 3, 4),
-    (1, 2, 3, 4, np.nan),
-    (np.nextafter(np.float32(256), np.float32(0)), 1, 2, 3, 4),
-    (np.nextafter(np.float32(448), np.float32(512)), 1, 2, 3, 4),
-    (np.nextafter(np.float32(6), np.float32(8)), 1, 2, 3, 4),
-)
-
-
-class VectorScoreboard(UnitScoreboard):
-    def execute(self, work: Work) -> None:
-        vector.execute(self.rig.reference, Command.from_fields(Unit.VECTOR, work.command))
-        op = work.job.op
-        sources = [region for slot in op.slots if slot != "d" for region in op.regions(slot)]
-        results, *scales = op.destination
-        self.check_traffic(
-            work,
-            read_bytes=sum(region.rows * region.size for region in sources),
-            reads=len(sources) * op.m * -(-op.n // _READ_ELEMENTS),
-            writes=results.pieces + sum(region.rows * region.size for region in scales),
-        )
 
 
 class VectorTest(UnitTest):
@@ -265,7 +232,7 @@ class Quantiser(VectorTest):
     """Both rules into every format, with short blocks and the values that NUM-8 lists."""
 
     def stimulus(self) -> Iterator[Job]:
-        known = values.from_floats(_KNOWN_BLOCKS)
+        known = values.from_floats(corners.KNOWN_BLOCKS)
         for op, d in product(QUANTISERS, (*fp8_formats(self.config), Format.E2M1)):
             yield self.given(op, d, a=known)
             # Values with five fraction bits hit every tie, at every distance below the block's largest.

@@ -4,7 +4,6 @@ The module of an IP's name holds `model(config)`, its points and crosses, and `C
 """
 
 from importlib import import_module
-from importlib.util import find_spec
 from types import ModuleType
 
 from tepin_spec.config import ChipConfig
@@ -25,11 +24,9 @@ def points(ip: str, config: ChipConfig) -> dict[str, tuple[str, ...]]:
     return {"handshake": handshakes, **bins_of(model_of(ip, config))}
 
 
-def module_of(ip: str) -> ModuleType | None:
-    name = f"{__name__}.{ip}"
-    return import_module(name) if find_spec(name) else None
+def module_of(ip: str) -> ModuleType:
+    return import_module(f"{__name__}.{ip}")
 
 
 def model_of(ip: str, config: ChipConfig) -> Model:
-    module = module_of(ip)
-    return (RESET, *(module.model(config) if module else ()))
+    return (RESET, *module_of(ip).model(config))

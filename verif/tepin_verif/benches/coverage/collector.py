@@ -19,6 +19,7 @@ class Collector(pyuvm.uvm_subscriber):
         self.rig: Any = pyuvm.ConfigDB().get(self, "", "rig")
         self._group = Covergroup(context.test, model_of(context.ip, context.config))
         self._reset_at: int | None = None
+        self._noted: set[tuple[tuple[str, object], ...]] = set()
 
     def end_of_elaboration_phase(self) -> None:
         self.wires.watch_handshakes()
@@ -41,6 +42,12 @@ class Collector(pyuvm.uvm_subscriber):
     def sample(self, **values: object) -> None:
         """Counts a bin, or a list or set of bins, of each point named, and the crosses among those points."""
         self._group.sample(values)
+
+    def note(self, **values: object) -> None:
+        """Samples a combination once in a test, which is far quicker where it comes by the thousand."""
+        if (key := tuple(values.items())) not in self._noted:
+            self._noted.add(key)
+            self.sample(**values)
 
     def hits(self) -> Hits:
         if self._reset_at is not None and self.wires.last_transfer > self._reset_at:

@@ -111,15 +111,14 @@ class Collector(ControlCollector):
     def watch(self) -> None:
         super().watch()
         self.rig.step_listeners.append(self._stepped)
-        self._counted: set[tuple[tuple[str, object], ...]] = set()
 
     def write(self, seen: object) -> None:
         super().write(seen)
         if isinstance(seen, Transfer) and seen.unit and seen.channel == "cmd":
             if seen.unit in self.rig.tensors:
-                self._once(tensor_unit=self.rig.tensors.index(seen.unit))
+                self.note(tensor_unit=self.rig.tensors.index(seen.unit))
         elif isinstance(seen, Transfer) and seen.channel == "prefetch":
-            self._once(prefetch="streamed" if seen.fields["stream"] else "kept")
+            self.note(prefetch="streamed" if seen.fields["stream"] else "kept")
 
     def ended(self, ending: Ending, executed: list[Executed]) -> None:
         super().ended(ending, executed)
@@ -135,22 +134,16 @@ class Collector(ControlCollector):
                 trap=[f"{cause.name}/{kind}" for kind in self._culprits(cause) if kind in _TRAPS[cause]]
             )
 
-    def _once(self, **values: object) -> None:
-        """A bin counts once in a test, which is far quicker than once for each instruction."""
-        if (key := tuple(values.items())) not in self._counted:
-            self._counted.add(key)
-            self.sample(**values)
-
     def _corners(self, executed: Executed) -> None:
         if (rs1 := _CORNERS.get(executed.rs1)) is None:
             return
         name, fields = decoded(executed.word)
         if (name in REGISTER_OPS or name in BRANCHES) and executed.rs2 in _CORNERS:
-            self._once(two_registers=name, rs1=rs1, rs2=_CORNERS[executed.rs2])
+            self.note(two_registers=name, rs1=rs1, rs2=_CORNERS[executed.rs2])
         elif name in IMMEDIATE_OPS and fields["imm"] in _IMMEDIATES:
-            self._once(with_immediate=name, rs1=rs1, immediate=fields["imm"])
+            self.note(with_immediate=name, rs1=rs1, immediate=fields["imm"])
         elif name in SHIFTS and fields["shamt"] in _AMOUNTS:
-            self._once(shift=name, rs1=rs1, amount=fields["shamt"])
+            self.note(shift=name, rs1=rs1, amount=fields["shamt"])
 
     def _culprits(self, cause: Cause) -> list[str]:
         prediction = self.rig.prediction
@@ -171,7 +164,7 @@ class Collector(ControlCollector):
         finished = step.finished is not None
         for older in rig.window():
             if older.index < step.index and (finished or not older.started or step.is_access):
-                self._once(
+                self.note(
                     order="finished first" if finished else "started first",
                     older=_kind(older),
                     younger=younger,
@@ -188,10 +181,10 @@ class Collector(ControlCollector):
         for older in steps[max(0, place - 2 * self.config.issue_window) : place]:
             # Whatever follows an acquire at once is held by it, wherever the core waits.
             if older is steps[place - 1] and order.acquires(older.event) and younger != "wait":
-                self._once(acquire="barrier" if older.command else "wait", held=younger)
+                self.note(acquire="barrier" if older.command else "wait", held=younger)
             if isinstance(older.event, Issue) and (older.finished or 0) > arrived:
                 if order.releases(step.event):
-                    self._once(release="put.flag" if younger == "remote" else "barrier", older=_kind(older))
+                    self.note(release="put.flag" if younger == "remote" else "barrier", older=_kind(older))
                 hazards = {
                     "RAW": (older.writes, step.reads),
                     "WAR": (older.reads, step.writes),
@@ -199,7 +192,7 @@ class Collector(ControlCollector):
                 }
                 for hazard, (first, second) in hazards.items():
                     if not first.isdisjoint(second):
-                        self._once(hazard=hazard, older=_kind(older), younger=younger)
+                        self.note(hazard=hazard, older=_kind(older), younger=younger)
 
     def _command(self, step: Step, unit: str) -> None:
         if not isinstance(step.event, Issue):
@@ -207,7 +200,7 @@ class Collector(ControlCollector):
         used = checks.used_fields(self.config, step.event.command)
         for dimension in "mnk":
             if (size := used.get(dimension)) and (dimension != "k" or unit in _USE_K):
-                self._once(
+                self.note(
                     unit=unit,
                     dimension=dimension,
                     length=_LENGTHS[sum(size > most for most in (1, 255, 32767))],
@@ -219,7 +212,7 @@ class Collector(ControlCollector):
             "half": entries > 3 and held == entries // 2,
         }
         for level in (level for level, reached in levels.items() if reached):
-            self._once(window=level)
+            self.note(window=level)
 
 
 def _kind(step: Step) -> str:

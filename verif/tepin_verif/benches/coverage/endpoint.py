@@ -7,7 +7,7 @@ from tepin_spec.config import ChipConfig
 from tepin_spec.isa import Collective, Unit
 from tepin_spec.machine import Cause
 
-from ..kit.wires import Fields
+from ..kit.ports import Fields
 from . import headers, unit
 from .group import Cross, Model, Point
 

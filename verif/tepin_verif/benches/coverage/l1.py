@@ -8,7 +8,7 @@ from tepin_spec.config import LINE_BYTES, ChipConfig
 from tepin_spec.ports import channels
 
 from ..kit.memory import lines_of
-from ..kit.wires import Fields
+from ..kit.ports import Fields
 from . import collector
 from .group import Cross, Model, Point
 
@@ -31,7 +31,7 @@ def model(config: ChipConfig) -> Model:
     clients = _clients(config)
 
     def has_shape(port: str, shape: str) -> bool:
-        # A write has no `stream`, and need never fail since it need not wait for its line (MEM-11).
+        # A write has no `stream`, and never fails (PORT-5).
         return not (clients[port] and shape in ("stream", "error"))
 
     return (
@@ -80,7 +80,6 @@ class Collector(collector.Collector):
         self._flushing = False
 
     def watch(self) -> None:
-        self._gathered: set[tuple[tuple[str, object], ...]] = set()
         ports = self.wires.ports
         for name, writes in _clients(self.config).items():
             request, response = ports[f"{name}_req"], ports[f"{name}_resp"]
@@ -101,12 +100,6 @@ class Collector(collector.Collector):
         names = ("requests wait", "fills in flight", "write-backs in flight", "flushing")
         self.sample(reset_while={name for name, holds in zip(names, busy, strict=True) if holds})
 
-    def _note(self, **bins: object) -> None:
-        """Samples a combination once in a test, since a sample at every request would be slow."""
-        if (key := tuple(bins.items())) not in self._gathered:
-            self._gathered.add(key)
-            self.sample(**bins)
-
     def _in_flight(self, writes: bool) -> int:
         return sum(len(each) for (_, kind), each in self._open.items() if kind == writes)
 
@@ -123,22 +116,22 @@ class Collector(collector.Collector):
         )
         for shape, holds in zip(_SHAPES, shapes, strict=False):
             if holds:
-                self._note(port=port, shape=shape)
-        self._note(offset=address % LINE_BYTES)
-        self._note(size=size)
+                self.note(port=port, shape=shape)
+        self.note(offset=address % LINE_BYTES)
+        self.note(size=size)
         for line in lines:
-            self._note(port=port, line=self._lines.get(line, "cold"))
+            self.note(port=port, line=self._lines.get(line, "cold"))
             if self._users[not writes][line]:
-                self._note(race=_RACES[writes])
+                self.note(race=_RACES[writes])
             if not writes and self._users[False][line]:
-                self._note(race="read meets read")
+                self.note(race="read meets read")
             self._users[writes][line] += 1
         self._named.update(lines)
         self._waiting[port].append(lines)
 
     def _answered(self, port: str, writes: bool, fields: Fields) -> None:
         if fields["error"]:
-            self._note(port=port, shape="error")
+            self.note(port=port, shape="error")
         for line in self._waiting[port].popleft() if self._waiting[port] else ():
             self._users[writes][line] -= 1
             if writes:
@@ -147,38 +140,38 @@ class Collector(collector.Collector):
     def _prefetched(self, fields: Fields) -> None:
         self._named.add(line := fields["address"] // LINE_BYTES)
         if (state := self._lines.get(line, "cold")) in _LINES[:4]:
-            self._note(prefetch=state + ", stream" * fields["stream"])
+            self.note(prefetch=state + ", stream" * fields["stream"])
 
     def _began(self, port: int, writes: bool, fields: Fields) -> None:
         line = fields["addr"] // LINE_BYTES
         self._open[port, writes].append(_Transaction(fields["id"], line))
         if writes:
-            self._note(hbm_port=port, write_back="flush" if self._flushing else "eviction")
+            self.note(hbm_port=port, write_back="flush" if self._flushing else "eviction")
             self._lines[line] = "being written back"
             return
         self._fetches[line] += 1
         if self._fetches[line] > 1:
-            self._note(hbm_port=port, fill="again")
+            self.note(hbm_port=port, fill="again")
         if self._lines.get(line) == "written":
-            self._note(hbm_port=port, fill="of a written line")
+            self.note(hbm_port=port, fill="of a written line")
         else:
             self._lines[line] = "being filled"
         if self.config.prefetch and line not in self._named:
-            self._note(fills="ahead of any request")
+            self.note(fills="ahead of any request")
         if self._in_flight(False) >= self.config.lines_in_flight:
-            self._note(fills="lines_in_flight at once")
+            self.note(fills="lines_in_flight at once")
         if self._in_flight(True) >= self.config.lines_in_flight // self.config.l1_banks:
-            self._note(fills="among write-backs")
+            self.note(fills="among write-backs")
 
     def _wrote(self, port: int, fields: Fields) -> None:
-        self._note(hbm_port=port, write_back="whole" if fields["strb"] == _ALL_BYTES else "part")
+        self.note(hbm_port=port, write_back="whole" if fields["strb"] == _ALL_BYTES else "part")
 
     def _ended(self, port: int, writes: bool, fields: Fields) -> None:
         waiting, point = self._open[port, writes], "write_back" if writes else "fill"
         place = next(at for at, each in enumerate(waiting) if each.identifier == fields["id"])
         line = waiting.pop(place).line
-        self._note(hbm_port=port, **{point: _RESPONSES[fields["resp"]]})
-        self._note(hbm_port=port, **{point: "overtakes" if place else "in order"})
+        self.note(hbm_port=port, **{point: _RESPONSES[fields["resp"]]})
+        self.note(hbm_port=port, **{point: "overtakes" if place else "in order"})
         if self._lines.get(line) != "written":
             self._lines[line] = "written back" if writes else "filled"
 

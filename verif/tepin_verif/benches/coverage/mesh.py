@@ -56,10 +56,7 @@ class Collector(packets.Collector):
     def interrupted(self) -> None:
         if self._on_the_way.total():
             self.sample(reset_while="packets move")
-        cycle = self.wires.cycle
-        if any(
-            source.seen.last_offer == cycle and source.seen.stalls for source in self.rig.senders.values()
-        ):
+        if any(source.seen.last_stall == self.wires.cycle for source in self.rig.senders.values()):
             self.sample(reset_while="a sender is refused")
 
     def write(self, seen: Crossing) -> None:

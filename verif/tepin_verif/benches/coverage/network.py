@@ -7,7 +7,7 @@ from tepin_refmodel.collective import MISMATCH, Header, member_count, unpack
 from tepin_spec.config import ChipConfig
 from tepin_spec.isa import Collective, Scope
 
-from ..kit.wires import Fields
+from ..kit.ports import Fields
 from . import collector, floats, headers
 from .group import Cross, Model, Point
 

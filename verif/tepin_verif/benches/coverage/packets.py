@@ -22,17 +22,6 @@ def model(prefix: str) -> Model:
 
 
 class Collector(collector.Collector):
-    """Samples each combination once in a test, since packets come in their thousands."""
-
-    def build_phase(self) -> None:
-        super().build_phase()
-        self._sampled: set[tuple[tuple[str, object], ...]] = set()
-
-    def note(self, **values: object) -> None:
-        if (key := tuple(values.items())) not in self._sampled:
-            self._sampled.add(key)
-            self.sample(**values)
-
     def note_packet(self, prefix: str, packet: Packet) -> None:
         size = {1: "1", self.config.link_bytes_per_cycle: "full"}.get(packet.size, "short")
         bins = {"kind": Kind(packet.kind).name, "size": size, "error": packet.error}

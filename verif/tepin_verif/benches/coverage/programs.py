@@ -12,8 +12,9 @@ from tepin_spec.isa import INSTRUCTIONS, REMOTE_OPCODE, TILE_OPCODE, Unit, decod
 from tepin_spec.machine import Activity, Cause, State
 
 from ..kit.control import BUSY_ACTIVITIES, ControlRig, Ending
+from ..kit.ports import Fields
 from ..kit.prediction import Executed
-from ..kit.wires import Fields, Wires
+from ..kit.wires import Wires
 from ..stimulus.scalar import BRANCHES, LOADS, STORES
 from . import Cross, Model, Point, collector
 
@@ -123,9 +124,8 @@ class ControlCollector(collector.Collector):
 class HbmWatch:
     """Samples `HBM_RESPONSES` on every AXI4 port that the IP has."""
 
-    def __init__(self, wires: Wires, sample: Callable[..., None]) -> None:
-        self._sample = sample
-        self._seen: set[tuple[str, str]] = set()
+    def __init__(self, wires: Wires, note: Callable[..., None]) -> None:
+        self._note = note
         for port in [
             name.removesuffix("_ar") for name in wires.ports if "hbm" in name and name.endswith("_ar")
         ]:
@@ -140,9 +140,7 @@ class HbmWatch:
         order = "in order" if waiting[0] == fields["id"] else "overtaking"
         waiting.remove(fields["id"])
         for outcome in (order, AxiResp(fields["resp"]).name):
-            if (channel, outcome) not in self._seen:
-                self._seen.add((channel, outcome))
-                self._sample(hbm_channel=channel, hbm_outcome=outcome)
+            self._note(hbm_channel=channel, hbm_outcome=outcome)
 
 
 def _note_id(waiting: deque[int], request: Fields) -> None:

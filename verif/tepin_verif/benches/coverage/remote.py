@@ -11,16 +11,15 @@ from tepin_spec.machine import Cause
 from tepin_spec.packets import Kind
 
 from ..kit.memory import Access
+from ..kit.ports import Fields, Monitor
 from ..kit.remote import Service, Work, requester
-from ..kit.wires import Fields, Monitor
 from ..stimulus.packets import KINDS
 from . import packets
 from .group import Cross, Model, Point
-from .unit import SIZES, size_bin
+from .unit import SIZES, STRIDES, size_bin, stride_bin
 
 _MANY = 16
 _BLOCKED_CYCLES = 40
-_STRIDES = ("dense", "padded", "far", "zero", "overlapping")
 _ERRORS = {"local read": "PUT", "local write": "GET", "peer": "", "flag": "PUT_FLAG"}
 """Where an access can fail, and how the names of the commands that make it start."""
 
@@ -36,7 +35,7 @@ def model(config: ChipConfig) -> Model:
         Point("peer", ("another chip", *["this chip"] * several)),
         Point("slot", "da"),
         Point("place", ("on a line", "inside a line", "lower half", "upper half")),
-        Point("stride", _STRIDES),
+        Point("stride", STRIDES),
         Point("hbm_end", ("d", "a", "c")),
         Point("command", ("to an idle unit", "behind another", "after a bus error")),
         Point("error", _ERRORS),
@@ -50,9 +49,7 @@ def model(config: ChipConfig) -> Model:
         Point("reset_while", ("reading", "writing", "serving", "requests are unanswered", "a command waits")),
         *(Cross(f"op_x_{point}", ("op", point)) for point in ("m", "n", "peer", "served")),
         Cross("op_x_slot_x_place", ("op", "slot", "place")),
-        Cross(
-            "slot_x_stride", ("slot", "stride"), lambda slot, stride: slot == "a" or stride in _STRIDES[:3]
-        ),
+        Cross("slot_x_stride", ("slot", "stride"), lambda slot, stride: slot == "a" or stride in STRIDES[:3]),
         Cross("op_x_error", ("op", "error"), lambda op, error: op.startswith(_ERRORS[error])),
         Cross("served_x_requester", ("served", "requester")),
     )
@@ -78,7 +75,7 @@ class Collector(packets.Collector):
         names = ("reading", "writing", "serving", "requests are unanswered")
         busy = [name for name, count in zip(names, self._open.values(), strict=True) if count]
         self.sample(
-            reset_while=busy + ["a command waits"] * (self.rig.cmd.seen.last_offer == self.wires.cycle)
+            reset_while=busy + ["a command waits"] * (self.rig.cmd.seen.last_stall == self.wires.cycle)
         )
 
     def write(self, seen: Packet | Service | Work) -> None:
@@ -186,9 +183,7 @@ class Collector(packets.Collector):
         if region.end == self.config.hbm_bytes:
             self.note(hbm_end=slot)
         if region.rows > 1:
-            gap = region.stride - region.size
-            apart = "dense" if gap == 0 else "padded" if gap < 1 << 16 else "far"
-            self.note(slot=slot, stride=apart if gap >= 0 else "overlapping" if region.stride else "zero")
+            self.note(slot=slot, stride=stride_bin(region))
 
     def _note_errors(self, op: str, work: Work) -> None:
         """Only an error that is alone in its command shows that it is reported."""

@@ -8,13 +8,12 @@ from tepin_spec.config import MAX_CHIPS, ChipConfig
 from tepin_spec.machine import Cause
 from tepin_spec.packets import ETHERTYPE
 
+from ..kit.ports import Fields
 from ..kit.scaleup_checks import Arrived, Passed, Raised, Sent
-from ..kit.wires import Fields
-from ..stimulus.packets import NETWORKS
+from ..stimulus.packets import HEADER_BYTES, NETWORKS
 from . import packets
 from .group import Cross, Model, Point
 
-_HEADER_BYTES = 14
 _HIGH_SEQUENCE = 1024
 _POWERS = [1 << bit for bit in range(1, MAX_CHIPS.bit_length())]
 _FAULTS = ("tuser", "short", "long", "CRC", "sequence", "surplus response", "surplus request")
@@ -36,7 +35,7 @@ def model(config: ChipConfig) -> Model:
         Point("ignored", ("address", "EtherType", "runt", "13 bytes", "one chip", "tuser", "long")),
         Point("fault", _FAULTS),
         Point("two_faults", (f"sequence and {other}" for other in ("tuser", "CRC", *_FAULTS[-2:]))),
-        Point("length", (_HEADER_BYTES, *(scaleup.frame_bytes(config) + step for step in (-1, 1)))),
+        Point("length", (HEADER_BYTES, *(scaleup.frame_bytes(config) + step for step in (-1, 1)))),
         Point("sequence_error", ("repeat", *(1 << bit for bit in range(16)))),
         Point("cause", ("LINK_CORRUPT", "LINK_LOST", "timeout")),
         Point("timeout", ("answered in the last cycle", "2^31 or more", "over 4096 passes", "1 passes")),
@@ -159,7 +158,7 @@ class Collector(packets.Collector):
             self.note(fault=faults[0])
         elif len(faults) == 2 and "sequence" in faults:
             self.note(two_faults=f"sequence and {next(each for each in faults if each != 'sequence')}")
-        if len(seen.frame) in (_HEADER_BYTES, size - 1, size + 1):
+        if len(seen.frame) in (HEADER_BYTES, size - 1, size + 1):
             self.note(length=len(seen.frame))
         if faults == ["sequence"]:
             error = self._sequence_error(seen.frame)
@@ -168,8 +167,8 @@ class Collector(packets.Collector):
 
     def _dropped(self, seen: Arrived) -> None:
         frame, system = seen.frame, self.rig.system
-        if len(frame) < _HEADER_BYTES:
-            self.note(ignored="13 bytes" if len(frame) == _HEADER_BYTES - 1 else "runt")
+        if len(frame) < HEADER_BYTES:
+            self.note(ignored="13 bytes" if len(frame) == HEADER_BYTES - 1 else "runt")
         elif frame[:6] != scaleup.mac_address(system.chip):
             long = len(frame) > scaleup.frame_bytes(self.config)
             self.note(ignored="tuser" if seen.bad else "long" if long else "address")

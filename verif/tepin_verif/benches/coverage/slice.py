@@ -36,7 +36,7 @@ def _header(op: int, scope: int) -> str:
 class Collector(ControlCollector):
     def watch(self) -> None:
         super().watch()
-        HbmWatch(self.wires, self.sample)
+        HbmWatch(self.wires, self.note)
 
     def write(self, seen: object) -> None:
         super().write(seen)

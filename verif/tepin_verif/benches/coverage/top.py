@@ -54,7 +54,7 @@ class Collector(collector.Collector):
     def watch(self) -> None:
         self.rig.chip.port.listeners.append(self._accessed)
         self.wires.hooks.append(self._watch_pins)
-        HbmWatch(self.wires, self.sample)
+        HbmWatch(self.wires, self.note)
         for peers in self.rig.others.peers:
             peers.listeners.append(self._sent)
 

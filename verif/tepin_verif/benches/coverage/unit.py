@@ -11,14 +11,15 @@ from tepin_spec.isa import Unit
 from tepin_spec.machine import Cause
 
 from ..kit.memory import SparseMemory
-from ..kit.wires import Fields
+from ..kit.ports import Fields
 from . import collector
 from .group import Cross, Model, Point
 
 _MANY = 16
 _FAR = 1 << 16
 _PLACES = ("on a line", "inside a line", "lower half", "upper half", "ends the HBM")
-_STRIDES = ("dense", "padded", "far", "zero", "overlapping")
+STRIDES = ("dense", "padded", "far", "zero", "overlapping")
+SIZES = ("1", "part of a step", "one step", "ragged", "whole steps", "over 1024")
 _REQUESTS = ("full width", "short", "crosses a line", "error", f"{_MANY} unanswered")
 
 
@@ -27,12 +28,12 @@ def model(regions: tuple[str, ...], causes: tuple[Cause, ...] = (Cause.NONE, Cau
     return (
         Point("region", regions),
         Point("place", _PLACES),
-        Point("stride", _STRIDES),
+        Point("stride", STRIDES),
         Cross("region_x_place", ("region", "place"), lambda region, place: place != "ends the HBM"),
         Cross(
             "region_x_stride",
             ("region", "stride"),
-            lambda region, stride: region[0] != "d" or stride in _STRIDES[:3],
+            lambda region, stride: region[0] != "d" or stride in STRIDES[:3],
         ),
         Point("read", _REQUESTS),
         Point("write", _REQUESTS),
@@ -52,13 +53,18 @@ def size_bin(size: int, step: int) -> str:
     return "ragged" if size % step else "whole steps"
 
 
-SIZES = ("1", "part of a step", "one step", "ragged", "whole steps", "over 1024")
+def stride_bin(region: Region) -> str:
+    gap = region.stride - region.size
+    if gap < 0:
+        return "overlapping" if region.stride else "zero"
+    return "dense" if gap == 0 else "padded" if gap < _FAR else "far"
 
 
 class Collector(collector.Collector):
     """Rebuilds operands from the pins: `read` holds what came in, and `written` what went out."""
 
     unit: ClassVar[Unit]
+    _stalls = 0
 
     def finished(self, command: Command) -> None:
         """Samples a command that ended with no error."""
@@ -87,22 +93,18 @@ class Collector(collector.Collector):
         busy = {
             "reading" if name.startswith("read") else "writing" for name, open in self._open.items() if open
         }
-        if self.wires.handshakes["cmd"].last_offer == self.wires.cycle:
+        if self.wires.handshakes["cmd"].last_stall == self.wires.cycle:
             busy.add("a command waits")
         self.sample(reset_while=busy)
 
     def sample_region(self, name: str, region: Region) -> None:
-        if not (region.rows and region.size):
+        if region.empty:
             return
-        address, stride, size = region.address, region.stride, region.size
+        address = region.address
         places = {_PLACES[address % LINE_BYTES > 0], _PLACES[2 + (2 * address >= self.config.hbm_bytes)]}
-        if address + (region.rows - 1) * stride + size == self.config.hbm_bytes:
+        if region.end == self.config.hbm_bytes:
             places.add("ends the HBM")
-        if stride < size:
-            kind = "overlapping" if stride else "zero"
-        else:
-            kind = "dense" if stride == size else "padded" if stride < size + _FAR else "far"
-        self.sample(region=name, place=places, stride=[kind] * (region.rows > 1))
+        self.sample(region=name, place=places, stride=[stride_bin(region)] * (region.rows > 1))
 
     def _watch_levels(self) -> None:
         for name, (port, field, value) in list(self._levels.items()):
@@ -115,8 +117,6 @@ class Collector(collector.Collector):
         self._stalls = self.wires.handshakes["cmd"].stalls
         self.sample(command="behind another" if waited else "to an idle unit")
         self._commands.append(Command.from_fields(self.unit, fields))
-
-    _stalls = 0
 
     def _asked(self, name: str, width: int, fields: Fields) -> None:
         seen, waiting = (

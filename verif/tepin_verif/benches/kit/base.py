@@ -20,7 +20,6 @@ from tepin_spec.config import ChipConfig
 from tepin_spec.ports import channels
 
 from .. import coverage
-from ..coverage.collector import Collector
 from ..settings import Settings
 from .wires import Hang, Wires
 
@@ -129,6 +128,9 @@ class Monitor(_Shared, pyuvm.uvm_monitor):
         super().build_phase()
         self.ap = pyuvm.uvm_analysis_port("ap", self)
 
+    def refuse(self, message: str) -> NoReturn:
+        self.context.wires.refuse(message)
+
 
 class Scoreboard(_Shared, pyuvm.uvm_subscriber):
     """Subclasses check each observation in `write`, and count it in `compared`."""
@@ -160,8 +162,7 @@ class Env(pyuvm.uvm_env):
         self.driver = parts.driver.create("driver", self)
         self.monitor = parts.monitor.create("monitor", self)
         self.scoreboard = parts.scoreboard.create("scoreboard", self)
-        module = coverage.module_of(self.get_parent().context.ip)
-        self.coverage = (module.Collector if module else Collector)("coverage", self)
+        self.coverage = coverage.module_of(self.get_parent().context.ip).Collector("coverage", self)
 
     def connect_phase(self) -> None:
         self.driver.seq_item_port.connect(self.sequencer.seq_item_export)

@@ -10,7 +10,7 @@ from tepin_spec.config import LINE_BYTES
 from . import base
 from .hbm import Hbm
 from .memory import SparseMemory, first_difference, lines_of, touched_pages
-from .wires import Fields, ProtocolError
+from .ports import Fields
 
 _BACKLOG = 12
 
@@ -178,15 +178,14 @@ class CacheMonitor(base.Monitor):
         self.ap.write(request)
 
     def _answered(self, client: Client, fields: Fields) -> None:
-        cycle = self.context.wires.cycle
-        if not client.taken or client.requests[0].taken == cycle:
-            raise ProtocolError(f"cycle {cycle}: {client.response.name} answered no earlier request (PORT-3)")
+        if not client.taken or client.requests[0].taken == self.context.wires.cycle:
+            self.refuse(f"{client.response.name} answered no earlier request (PORT-3)")
         client.taken -= 1
         self.ap.write(Response(client.requests.popleft(), fields))
 
     def _flushed(self, _: Fields) -> None:
         if self.rig.flushed.transfers > self.rig.flush.transfers:
-            raise ProtocolError(f"cycle {self.context.wires.cycle}: flush_resp answered no request (PORT-11)")
+            self.refuse("flush_resp answered no request (PORT-11)")
         self.ap.write(Flush())
 
 
@@ -208,7 +207,7 @@ class CacheScoreboard(base.Scoreboard):
     def _forget(self) -> None:
         self._in_flight: list[Request] = []
         self._spoiled: set[int] = set()
-        """Lines that a failed write touched. Their contents are undefined (TRAP-3)."""
+        """Lines whose write-back will fail. Their contents are undefined (TRAP-3)."""
         self._written: set[int] = set()
         """The bytes of the writes since the last flush, which the L1 may know without HBM (MEM-11)."""
         self._write_back_fails = self._error_rose = False
@@ -254,13 +253,11 @@ class CacheScoreboard(base.Scoreboard):
         self._in_flight.remove(request)
         hbm, lines = self.rig.hbm, lines_of(request.address, request.size)
         fails, required = bool(fields["error"]), self._must_fail(request)
-        if required is not None and fails != required:
+        if required not in (None, fails):
             self.expect(f"the error flag (MEM-7) of {request}", fails, required)
         if request.data is None:
             if not fails and self._spoiled.isdisjoint(lines):
                 self._check_read(request, fields["data"])
-        elif fails:
-            self._spoiled.update(lines)
         else:
             self.rig.reference.write(request.address, request.data)
             if lost := hbm.bad_writes.intersection(lines):
@@ -268,10 +265,9 @@ class CacheScoreboard(base.Scoreboard):
                 self._spoiled |= lost
 
     def _must_fail(self, request: Request) -> bool | None:
-        """None where either answer is right: the access is to a bad line, but needs no byte from HBM."""
+        """None where either answer is right: a read of a bad line needs only bytes that were written."""
         bad = self.rig.hbm.bad_reads.intersection(lines_of(request.address, request.size))
-        whole_line = request.size == LINE_BYTES and request.address % LINE_BYTES == 0
-        if not bad or (request.data is not None and whole_line):
+        if not bad or request.data is not None:  # PORT-5: no write fails
             return False
         needed = (byte for byte in request.span if byte // LINE_BYTES in bad)
         return None if self._written.issuperset(needed) else True

@@ -27,8 +27,9 @@ from .wires import Hang
 ACTIVITY_COUNTERS = {activity: SliceRegister[f"{activity.name}_CYCLES"] for activity in BUSY_ACTIVITIES}
 # The slices run for all of the time that BUSY is set, but for a few cycles at each end.
 _COUNTER_SLACK = 16
-_PROGRAM_CYCLES = 150_000
-_QUIET_CYCLES = 6000
+_PROGRAM_CYCLES, _QUIET_CYCLES = 150_000, 6000
+# A compiled model runs longer, and works longer between transfers.
+_MODEL_CYCLES, _MODEL_QUIET_CYCLES = 1_000_000, 100_000
 
 
 class RtlChip:
@@ -91,6 +92,11 @@ class RtlChip:
         cycles = await self.get(Register.CYCLES_LOW) | await self.get(Register.CYCLES_HIGH) << 32
         return RunResult(cycles, tuple(traps), tuple(activity))
 
+    async def first_trap(self) -> tuple[int, ...]:
+        """The slice, the cause and the PC in the `TRAP_` registers."""
+        registers = (Register.TRAP_SLICE, Register.TRAP_CAUSE, Register.TRAP_PC)
+        return tuple([await self.get(at) for at in registers])
+
     async def activities(self, index: int) -> dict[Activity, int]:
         return {activity: await self.get_slice(index, at) for activity, at in ACTIVITY_COUNTERS.items()}
 
@@ -130,7 +136,7 @@ class Run:
         memory = SparseMemory()
         memory.load(self.programs[index].image)
         core = TracedCore(config, memory, memory, Seat(index))
-        for event in core.run_alone(self.entry, self.argument):
+        for event in core.run(self.entry, self.argument):
             if isinstance(event, Wait):
                 memory.write(event.address, event.least.to_bytes(4, "little"))
         return core.trace
@@ -150,6 +156,8 @@ class Outcome:
 
 class ChipRig:
     """`write` reaches both the chip and `fsim`, so `Program.load_into(rig)` loads both."""
+
+    chips = 1
 
     def __init__(self, context: base.Context) -> None:
         self.config = context.config
@@ -205,14 +213,16 @@ class ChipDriver(base.Driver):
         await chip.start(run.entry, run.argument)
         if run.meanwhile:
             await run.meanwhile()
-        result = rig.last = await (chip.finish() if programs else chip.finish(1_000_000, 100_000))
-        first = [await chip.get(at) for at in (Register.TRAP_SLICE, Register.TRAP_CAUSE, Register.TRAP_PC)]
+        result = rig.last = await (
+            chip.finish() if programs else chip.finish(_MODEL_CYCLES, _MODEL_QUIET_CYCLES)
+        )
+        first = await chip.first_trap()
         status = await chip.get(Register.STATUS)
         kinds = (SliceRegister[name] for name in ("STATE", "CAUSE", "PC", "ACTIVITY", "RETIRED"))
         slices = {kind: await chip.get_slices(kind) for kind in kinds}
         traces = [run.trace(chip.config, index) for index in range(len(programs)) if not result.traps]
         for listener in rig.listeners:
-            listener(Outcome(run, result, status, tuple(first), slices, traces))
+            listener(Outcome(run, result, status, first, slices, traces))
 
 
 class ChipMonitor(base.Monitor):

@@ -16,9 +16,10 @@ from ..stimulus.seats import Seat
 from . import base
 from .memory import SparseMemory, first_difference, touched_pages
 from .peers import BEFORE_START, Peers
+from .ports import Fields
 from .prediction import Prediction, predict
 from .shrink import run_or_shrink
-from .wires import Fields, Hang
+from .wires import Hang
 
 REACTION_CYCLES = 12
 """No rule fixes how soon the core acts on what it is told, or how late its status is. This is allowed."""

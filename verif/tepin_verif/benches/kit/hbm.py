@@ -14,9 +14,11 @@ from cocotbext.axi import axi_channels as axi
 from tepin_spec.config import LINE_BYTES, ChipConfig
 
 from .memory import SparseMemory
-from .wires import Fields, ProtocolError, Wires, show
+from .ports import Fields, show
+from .wires import Wires
 
 _ALL_BYTES = (1 << LINE_BYTES) - 1
+_ONE_LINE = (0, LINE_BYTES, AxiBurstType.INCR)
 _WEATHER_CYCLES = 300
 
 
@@ -154,16 +156,11 @@ class _Port:
     def _write(self, request: Any, beat: Any) -> None:
         hbm, address, strobes = self.hbm, int(request.awaddr), int(beat.wstrb)
         if not int(beat.wlast):
-            raise ProtocolError(
-                f"cycle {hbm.wires.cycle}: {self.name} wrote {address:#x} without wlast (MEM-9)"
-            )
+            hbm.wires.refuse(f"{self.name} wrote {address:#x} without wlast (MEM-9)")
         data = (int(beat.wdata) ^ self._misread).to_bytes(LINE_BYTES, "little")
         if strobes != _ALL_BYTES:
             if int(beat.wdata) & sum(0xFF << 8 * at for at in range(LINE_BYTES) if not strobes >> at & 1):
-                raise ProtocolError(
-                    f"cycle {hbm.wires.cycle}: {self.name} wrote {address:#x} with data under a low strobe "
-                    "(MEM-9)"
-                )
+                hbm.wires.refuse(f"{self.name} wrote {address:#x} with data under a low strobe (MEM-9)")
             old = hbm.memory.read(address, LINE_BYTES)
             data = bytes((data if strobes >> byte & 1 else old)[byte] for byte in range(LINE_BYTES))
         if not (outcome := self._outcome(address // LINE_BYTES, hbm.bad_writes)):
@@ -174,20 +171,14 @@ class _Port:
     def _check_address(self, verb: str, fields: Fields) -> None:
         hbm, (line, offset) = self.hbm, divmod(fields["addr"], LINE_BYTES)
         problem = None
-        if offset or (fields["len"], 1 << fields["size"], fields["burst"]) != (
-            0,
-            LINE_BYTES,
-            AxiBurstType.INCR,
-        ):
+        if offset or (fields["len"], 1 << fields["size"], fields["burst"]) != _ONE_LINE:
             problem = "is not one aligned line"
         elif fields["addr"] >= hbm.config.hbm_bytes:
             problem = "is past the HBM"
         elif line in hbm.open_writes:
             problem = "came while a write of that line is unacknowledged"
         if problem:
-            raise ProtocolError(
-                f"cycle {hbm.wires.cycle}: the {verb} {show(fields)} on {self.name} {problem} (MEM-9)"
-            )
+            hbm.wires.refuse(f"the {verb} {show(fields)} on {self.name} {problem} (MEM-9)")
         if verb == "write":
             hbm.open_writes.add(line)
             hbm.write_backs += 1

@@ -11,7 +11,8 @@ import pyuvm
 from cocotbext.axi import AxiResp
 from cocotbext.axi import axil_channels as axil
 
-from .wires import Fields, ProtocolError, Wires
+from .ports import Fields
+from .wires import Wires
 
 ALL_STROBES = 0xF
 _RESPONSE_CYCLES = 1000
@@ -135,7 +136,7 @@ class HostPort:
     def _answered(self, name: str, fields: Fields) -> None:
         waiting, offered = self.unanswered[name], self._offered(name)
         if not waiting or offered <= waiting[0].taken:
-            raise ProtocolError(f"cycle {self.wires.cycle}: host_{name} came before its request (PORT-3)")
+            self.wires.refuse(f"host_{name} came before its request (PORT-3)")
         access = waiting.popleft()
         access.answered, access.response, access.value = offered, fields["resp"], fields.get("data", 0)
         self._answers.append(access)

@@ -9,9 +9,9 @@ from tepin_spec.machine import State
 from .control import REACTION_CYCLES, Ending, StatusScoreboard
 from .memory import Access
 from .pace import Pace
+from .ports import Fields, show
 from .prediction import Step
 from .surroundings import CoreRig, Transfer, UnitModel
-from .wires import Fields, show
 
 # Loads and stores in flight are among the open steps too.
 _LOOK_AHEAD = 64
@@ -102,8 +102,7 @@ class CoreScoreboard(StatusScoreboard):
         for fault, cycle in self.rig.faults:
             if offered > cycle + REACTION_CYCLES and step.index > fault.index:
                 self.refuse(f"{what} at pc {step.event.pc:#x} started after a known fault (TRAP-2)")
-        if self.rig.stopped_at is not None and offered > self.rig.stopped_at + REACTION_CYCLES:
-            self.refuse(f"{what} at pc {step.event.pc:#x} started after control_stop (TRAP-3)")
+        self._not_after_stop(f"{what} at pc {step.event.pc:#x}", offered)
         step.started = True
         for listener in self.rig.step_listeners:
             listener(step)
@@ -114,8 +113,7 @@ class CoreScoreboard(StatusScoreboard):
         if access.port == "fetch":
             if access.address % LINE_BYTES or access.size != LINE_BYTES:
                 self.refuse(f"the {access} is not of one line (PORT-9)")
-            if self.rig.stopped_at is not None and access.offered > self.rig.stopped_at + REACTION_CYCLES:
-                self.refuse(f"the {access} started after control_stop (TRAP-3)")
+            self._not_after_stop(f"the {access}", access.offered)
             return
         in_flight = [step for _, step in self._accesses]
         step = next((step for step in self.rig.open if step.is_access and step not in in_flight), None)
@@ -131,8 +129,8 @@ class CoreScoreboard(StatusScoreboard):
         )
         if not step.started:
             self._start(step, f"the {access}", access.offered)
-        elif self.rig.stopped_at is not None and access.offered > self.rig.stopped_at + REACTION_CYCLES:
-            self.refuse(f"the wait at pc {event.pc:#x} goes on after control_stop (GEN-3)")
+        else:
+            self._not_after_stop(f"another read for the wait at pc {event.pc:#x}", access.offered)
         polls = isinstance(event, Wait) and int.from_bytes(access.data, "little") < event.least
         if access.error or not polls:
             self._accesses.append((access, step))
@@ -183,11 +181,7 @@ class CoreScoreboard(StatusScoreboard):
         line = (fields["address"] - fields["address"] % LINE_BYTES, fields["stream"])
         if line not in self.rig.prediction.prefetches:
             self.refuse(f"no instruction asks for the prefetch {show(fields)} (TILE-7, PORT-10)")
-        if (
-            self.rig.stopped_at is not None
-            and self.rig.prefetch.offered > self.rig.stopped_at + REACTION_CYCLES
-        ):
-            self.refuse(f"the prefetch {show(fields)} started after control_stop (TRAP-3)")
+        self._not_after_stop(f"the prefetch {show(fields)}", self.rig.prefetch.offered)
         self._prefetched.add(line)
 
     def _flush_requested(self) -> None:
@@ -197,6 +191,10 @@ class CoreScoreboard(StatusScoreboard):
         self.rig.flushing = "requested"
         rig.writeback.set(error=bool(rig.prediction.program.bad_writes))
         rig.flushed.send({}, random.choice((0, 5, 40)))
+
+    def _not_after_stop(self, what: str, offered: int) -> None:
+        if self.rig.stopped_at is not None and offered > self.rig.stopped_at + REACTION_CYCLES:
+            self.refuse(f"{what} started after control_stop (TRAP-3)")
 
     def _not_while_flushing(self, what: str) -> None:
         if self.rig.flushing in ("requested", "done"):

@@ -12,7 +12,8 @@ from tepin_spec.config import ChipConfig
 from tepin_spec.isa import Collective
 
 from ..stimulus import values
-from .wires import Fields, ProtocolError, Wires
+from .ports import Fields
+from .wires import Wires
 
 
 @dataclass
@@ -35,10 +36,7 @@ def message(
     random: Random, config: ChipConfig, header: collective.Header, index: int, flavour: values.Flavour
 ) -> list[int]:
     """What a slice sends up for a header, with random values (NET-8)."""
-    listens = (
-        header.operation == Collective.BROADCAST and collective.rank(config, header.scope, index) != header.k
-    )
-    if listens or not header.payload_flits(config):
+    if not endpoint.sends_payload(config, index, header):
         return [header.to_flit()]
     return [header.to_flit(), *collective.pack(config, values.f32(random, (header.m, header.n), flavour))]
 
@@ -70,8 +68,8 @@ class Link:
 
     def _received(self, fields: Fields) -> None:
         if not self.script or self._ups == len(self.script[0].up):
-            raise ProtocolError(
-                f"cycle {self.wires.cycle}: the flit {fields['data']:#x} went up with no collective to send, "
+            self.wires.refuse(
+                f"the flit {fields['data']:#x} went up with no collective to send, "
                 "or before the last one had come down (NET-8)"
             )
         current = self.script[0]

@@ -5,35 +5,24 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from random import Random
 
+from tepin_refmodel.memory import PAGE_BYTES, Memory
 from tepin_spec.config import LINE_BYTES, ChipConfig
 
-from .wires import Fields, ProtocolError, Wires
+from .ports import Fields
+from .wires import Wires
 
-PAGE_BYTES = 1024
 
-
-class SparseMemory:
+class SparseMemory(Memory):
     """Starts zeroed or, given `noise`, full of bytes that depend only on it and on the address."""
 
     def __init__(self, noise: int | None = None) -> None:
+        super().__init__()
         self.noise = noise
-        self.pages: dict[int, bytearray] = {}
 
-    def read(self, address: int, size: int) -> bytes:
-        number, offset = divmod(address, PAGE_BYTES)
-        data = self._page(number)[offset : offset + size]
-        while len(data) < size:
-            number += 1
-            data += self._page(number)[: size - len(data)]
-        return bytes(data)
-
-    def write(self, address: int, data: bytes | memoryview) -> None:
-        rest = memoryview(data).cast("B") if len(data) else b""
-        while rest:
-            number, offset = divmod(address, PAGE_BYTES)
-            count = min(len(rest), PAGE_BYTES - offset)
-            self._page(number)[offset : offset + count] = rest[:count]
-            address, rest = address + count, rest[count:]
+    def fresh_page(self, number: int) -> bytes:
+        if self.noise is None:
+            return super().fresh_page(number)
+        return Random(self.noise << 32 | number).randbytes(PAGE_BYTES)
 
     def load(self, image: Iterable[tuple[int, bytes]]) -> None:
         for address, data in image:
@@ -43,14 +32,6 @@ class SparseMemory:
         other = SparseMemory(self.noise)
         other.pages = {number: page.copy() for number, page in self.pages.items()}
         return other
-
-    def _page(self, number: int) -> bytearray:
-        if (page := self.pages.get(number)) is None:
-            fresh = (
-                PAGE_BYTES if self.noise is None else Random(self.noise << 32 | number).randbytes(PAGE_BYTES)
-            )
-            page = self.pages[number] = bytearray(fresh)
-        return page
 
 
 Reader = Callable[[int, int], bytes]
@@ -65,8 +46,8 @@ def first_difference(seen: Reader, expected: Reader, runs: Iterable[tuple[int, i
             word = (start + wrong[0]) & ~3
             got, want = (int.from_bytes(read(word, 4), "little") for read in (seen, expected))
             return (
-                f"byte {start + wrong[0]:#x} differs, as do {len(wrong) - 1} more of the {size} from "
-                f"{start:#x}: the word at {word:#x} is {got:#010x}, and the reference has {want:#010x}"
+                f"byte {start + wrong[0]:#x} differs ({len(wrong)} of the {size} from {start:#x}): "
+                f"the word at {word:#x} is {got:#010x}, and the reference has {want:#010x}"
             )
     return None
 
@@ -165,9 +146,9 @@ class _Port:
     def _take(self, fields: Fields) -> None:
         l1, address, size = self.l1, fields["address"], fields["size"]
         if not 1 <= size <= self.width or address + size > l1.config.hbm_bytes:
-            raise ProtocolError(
-                f"cycle {l1.wires.cycle}: {self.name} asked for {size} bytes at {address:#x}, but a request "
-                f"has 1 to {self.width} bytes inside the HBM"
+            l1.wires.refuse(
+                f"{self.name} asked for {size} bytes at {address:#x}, "
+                f"but a request has 1 to {self.width} bytes inside the HBM"
             )
         error = bool(l1.bad_lines) and not l1.bad_lines.isdisjoint(lines_of(address, size))
         if self.write:

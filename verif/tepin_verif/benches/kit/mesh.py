@@ -12,7 +12,7 @@ from ..stimulus.packets import NETWORKS, System
 from . import base
 from .mesh_routes import PORT, ends
 from .packets import QUIET_CYCLES, Pacer, describe
-from .wires import Fields
+from .ports import Fields
 
 _SILENCE = 400
 _CYCLES_PER_PACKET = 50

@@ -10,7 +10,8 @@ from tepin_spec.packets import MAC_BEAT_BYTES
 
 from .base import Mismatch
 from .peers import BEFORE_START, Peers
-from .wires import Fields, Wires
+from .ports import Fields
+from .wires import Wires
 
 _EVERY_BYTE = (1 << MAC_BEAT_BYTES) - 1
 

@@ -5,7 +5,8 @@ from collections.abc import Iterable
 from tepin_refmodel.packet import Packet
 from tepin_spec.packets import Kind
 
-from .wires import Port, Wires
+from .ports import Port
+from .wires import Wires
 
 QUIET_CYCLES = 24
 """How long a bench watches an IP that should have nothing more to say."""

@@ -1,6 +1,5 @@
 """Runs a program on the reference slice, to learn what the core or slice under test must do."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import partial
 from random import Random
@@ -43,14 +42,6 @@ class TracedCore(Core):
         del self.trace[self.retired :]  # GEN-3: a `wait` counts once
         self.trace.append(Executed(self.pc, word, self.x[word >> 15 & 31], self.x[word >> 20 & 31], self.k))
         return super().step()
-
-    def run_alone(self, entry: int, argument: int) -> Iterator[Event]:
-        """The events of a run in which no tile instruction has any effect."""
-        self.start(entry, argument)
-        event = None
-        while not isinstance(event, Halt | Fault):
-            if event := self.step():
-                yield event
 
 
 @dataclass(eq=False)
@@ -183,7 +174,7 @@ def predict(
     recorder = _Recorder(config, program, prediction.memory, seat)
     collectives, prediction.trace = 0, recorder.core.trace
     peer_fails = program.peer_fails
-    run = recorder.core.run_alone if program.hollow else partial(run_slice, recorder.core)
+    run = recorder.core.run if program.hollow else partial(run_slice, recorder.core)
     for event in run(program.entry, program.argument):
         if isinstance(event, Prefetch):
             prediction.prefetches |= {(line, event.stream) for line in event.region.lines(config.hbm_bytes)}

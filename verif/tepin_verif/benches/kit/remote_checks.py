@@ -1,7 +1,5 @@
 """The remote unit's monitor and scoreboard (GEN-9 to GEN-11, PORT-7)."""
 
-from typing import NoReturn
-
 from tepin_refmodel import remote
 from tepin_refmodel.memory import Region
 from tepin_refmodel.packet import Packet
@@ -12,8 +10,8 @@ from ..stimulus.remote import name_of
 from . import base
 from .memory import Access, first_difference
 from .packets import describe
+from .ports import Fields
 from .remote import RemoteRig, Service, Work, claims_of, requester
-from .wires import Fields, ProtocolError
 
 
 def _holds(region: Region, access: Access) -> bool:
@@ -46,14 +44,14 @@ class RemoteMonitor(base.Monitor):
     def _requested(self, fields: Fields) -> None:
         request, work = Packet(**fields), self.rig.work
         if not work or work[0].taken is None or work[0].sent == len(work[0].requests):
-            self._refuse(f"no command is at a point to send the {describe(request)} (GEN-10)")
+            self.refuse(f"no command is at a point to send the {describe(request)} (GEN-10)")
         self.ap.write(request)
         work[0].sent += 1
         self.rig.answer(request)
 
     def _accessed(self, access: Access) -> None:
         if access.stream:
-            self._refuse(f"the {access} has stream = 1, which no command carries (PORT-4)")
+            self.refuse(f"the {access} has stream = 1, which no command carries (PORT-4)")
         for service in self.rig.serving:
             request = service.request
             if access.write == (request.kind != Kind.GET) and _holds(
@@ -70,7 +68,7 @@ class RemoteMonitor(base.Monitor):
             ):
                 work.accesses.append(access)
                 return
-        self._refuse(f"the {access} is outside the regions (TILE-4) of every command and request")
+        self.refuse(f"the {access} is outside the regions (TILE-4) of every command and request")
 
     def _served(self, service: Service, access: Access) -> None:
         if not access.write:
@@ -79,18 +77,18 @@ class RemoteMonitor(base.Monitor):
         if (flag := service.request).kind != Kind.FLAG:
             return
         if access.size != flag.size:
-            self._refuse(f"the {access} changes part of a flag (GEN-4)")
+            self.refuse(f"the {access} changes part of a flag (GEN-4)")
         for other in self.rig.serving:
             put = other.request
             if other is not service and requester(put) == requester(flag) and other.written < put.size:
-                self._refuse(f"the flag's {access} came before the answer to the {describe(put)} (GEN-9)")
+                self.refuse(f"the flag's {access} came before the answer to the {describe(put)} (GEN-9)")
 
     def _responded(self, fields: Fields) -> None:
         response, rig = Packet(**fields), self.rig
         target = response.chip, response.slice
         at = next((at for at, each in enumerate(rig.serving) if requester(each.request) == target), None)
         if at is None:
-            self._refuse(f"no request is waiting for the {describe(response)} (GEN-9)")
+            self.refuse(f"no request is waiting for the {describe(response)} (GEN-9)")
         service = rig.serving.pop(at)
         service.response = response
         self.ap.write(service)
@@ -100,14 +98,11 @@ class RemoteMonitor(base.Monitor):
     def _done(self, fields: Fields) -> None:
         rig = self.rig
         if not rig.work or rig.work[0].taken in (None, self.context.wires.cycle):
-            self._refuse("done came for no command (PORT-3, PORT-7)")
+            self.refuse("done came for no command (PORT-3, PORT-7)")
         work = rig.work.popleft()
         work.cause = fields["cause"]
         self.ap.write(work)
         rig.claims.subtract(work.claims)
-
-    def _refuse(self, message: str) -> NoReturn:
-        raise ProtocolError(f"cycle {self.context.wires.cycle}: {message}")
 
 
 class RemoteScoreboard(base.Scoreboard):

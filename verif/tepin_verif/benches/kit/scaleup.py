@@ -13,7 +13,7 @@ from ..stimulus.packets import NETWORKS, System
 from . import base
 from .memory import SparseMemory
 from .packets import QUIET_CYCLES, Pacer, describe
-from .wires import Monitor, Source
+from .ports import Monitor, Source
 
 _SILENCE = 400
 _CYCLES_PER_FRAME = 100

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from functools import partial
-from typing import NoReturn
 
 from tepin_refmodel import mesh, scaleup
 from tepin_refmodel.packet import Packet
@@ -12,11 +11,11 @@ from tepin_spec.packets import MAC_BEAT_BYTES
 from ..stimulus.packets import NETWORKS
 from . import base
 from .packets import describe
+from .ports import Fields
 from .scaleup import ScaleUpRig
-from .wires import Fields, ProtocolError
 
 LATE_CYCLES = 16
-"""How long a fault may take to show (ETH-7). The bench allows those of ETH-6 as long."""
+"""How long a fault may take to show (ETH-7, ETH-8)."""
 _WHOLE_BEAT = (1 << MAC_BEAT_BYTES) - 1
 _MOST_IN_A_ROW = 2
 
@@ -82,7 +81,7 @@ class ScaleUpMonitor(base.Monitor):
         if rig.from_mesh[other].valid.value and (other == "response" or rig.held < rig.window):
             self._overtaken[other] += 1
             if self._overtaken[other] > _MOST_IN_A_ROW:
-                self._refuse(
+                self.refuse(
                     f"a {other} has waited while the port took {self._overtaken[other]} {network}s (ETH-4)"
                 )
         if network == "request":
@@ -98,7 +97,7 @@ class ScaleUpMonitor(base.Monitor):
 
     def _beat_out(self, beat: Fields) -> None:
         if beat["keep"] != _WHOLE_BEAT:
-            self._refuse(f"mac_tx_tkeep is {beat['keep']:#x}, and must be all ones (ETH-2)")
+            self.refuse(f"mac_tx_tkeep is {beat['keep']:#x}, and must be all ones (ETH-2)")
         self._outgoing += beat["data"].to_bytes(MAC_BEAT_BYTES, "little")
         if beat["last"] or len(self._outgoing) > scaleup.frame_bytes(self.context.config):
             frame, self._outgoing = self._outgoing, b""
@@ -128,9 +127,9 @@ class ScaleUpMonitor(base.Monitor):
     def _check_cycle(self) -> None:
         rig = self.rig
         if rig.held > rig.window:
-            self._refuse(f"{rig.held} requests hold a place in a window of {rig.window} (ETH-4)")
+            self.refuse(f"{rig.held} requests hold a place in a window of {rig.window} (ETH-4)")
         if self._outgoing and rig.mac_tx.seen.last_offer != self.context.wires.cycle:
-            self._refuse("mac_tx_tvalid fell in the midst of a frame (ETH-2)")
+            self.refuse("mac_tx_tvalid fell in the midst of a frame (ETH-2)")
 
     def _check_fault(self) -> None:
         """ETH-7, ETH-8."""
@@ -142,12 +141,9 @@ class ScaleUpMonitor(base.Monitor):
             self.ap.write(Raised(cause, self._timed_out))
         elif not cause and self._fault_at is not None and cycle > self._fault_at + LATE_CYCLES:
             rule = "ETH-7" if self._timed_out else "ETH-6"
-            self._refuse(
+            self.refuse(
                 f"fault_cause is still 0 after {rig.receiver.fault.name} in cycle {self._fault_at} ({rule})"
             )
-
-    def _refuse(self, message: str) -> NoReturn:
-        raise ProtocolError(f"cycle {self.context.wires.cycle}: {message}")
 
 
 class ScaleUpScoreboard(base.Scoreboard):

@@ -7,8 +7,8 @@ import cocotb
 from cocotbext.eth import EthMac, EthMacFrame
 from cocotbext.eth.eth_mac import AxiStreamBus
 
+from .ports import Monitor
 from .scaleup import ScaleUpRig
-from .wires import Monitor, ProtocolError
 
 _BITS_A_SECOND = 50 * 10**9
 
@@ -53,7 +53,7 @@ class MacRig(ScaleUpRig):
         while True:
             frame = _over_the_wire(bytes(await self.mac.tx.recv()))
             if frame != (sent := self.in_the_mac.pop(0)):
-                raise ProtocolError(f"the MAC made {frame.hex()} of the frame {sent.hex()} (ETH-2)")
+                self.wires.refuse(f"the MAC made {frame.hex()} of the frame {sent.hex()} (ETH-2)")
             super().transmitted(frame)
 
 

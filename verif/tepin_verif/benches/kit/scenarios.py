@@ -71,6 +71,7 @@ class UnitTest(base.BenchTest):
         start, self.rig.eager = self.context.wires.cycle, True
         await self.play(jobs, drain=False)
         await self.env.driver.wait_for(0)
+        self.rig.eager = False
         self.expect_within(what, start, limit)
 
     async def run_ahead(self, job: Job, *, writes: bool) -> None:

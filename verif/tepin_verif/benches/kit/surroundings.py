@@ -14,8 +14,9 @@ from tepin_spec.isa import Unit
 from . import base
 from .control import ControlRig, StatusMonitor
 from .memory import L1Model
+from .ports import Fields
 from .prediction import Step
-from .wires import Fields, Wires
+from .wires import Wires
 
 _DELAYS = (0, 0, 0, 3, 3, 10, 10, 30, 30, 30, 90, 200)
 # Long enough for the core to fill its window, and then to show that it overlooks no instruction.

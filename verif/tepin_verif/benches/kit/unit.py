@@ -8,7 +8,7 @@ from tepin_spec.machine import Cause
 from ..stimulus.placement import Job
 from . import base
 from .memory import Access, L1Model, SparseMemory, first_difference
-from .wires import Fields, ProtocolError
+from .ports import Fields
 
 _COMMANDS_AHEAD = (0, 1, 2, 3, 12, 12)
 _MOST_AHEAD = 64
@@ -120,9 +120,9 @@ class UnitMonitor(base.Monitor):
         busy = (rig.work and rig.work[0].taken is not None) or self._done_at == cycle or rig.cmd.valid.value
         if not rig.gate.get("enable"):
             if busy:
-                self._refuse("gate_enable is low while the unit has a command (PORT-12)")
+                self.refuse("gate_enable is low while the unit has a command (PORT-12)")
         elif not (busy or self._mismatched) and cycle > self._done_at + _GATE_CYCLES:
-            self._refuse(
+            self.refuse(
                 f"gate_enable is still high {cycle - self._done_at} cycles after done or reset (PORT-12)"
             )
 
@@ -137,14 +137,14 @@ class UnitMonitor(base.Monitor):
         if rig.work and rig.work[0].taken is not None:
             rig.work[0].starved += 1
             if cycle > self._excused_at + _STARVED_CYCLES:
-                self._refuse("unit_starved stays high while the L1 owes the unit nothing (PORT-7)")
+                self.refuse("unit_starved stays high while the L1 owes the unit nothing (PORT-7)")
         elif cycle != self._done_at:
-            self._refuse("unit_starved is high while the unit has no command (PORT-7)")
+            self.refuse("unit_starved is high while the unit has no command (PORT-7)")
 
     def _check_gate_in_reset(self) -> None:
         self._mismatched, self._done_at = False, self.context.wires.cycle
         if not self.rig.gate.get("enable"):
-            self._refuse("gate_enable is low during reset (PORT-12)")
+            self.refuse("gate_enable is low during reset (PORT-12)")
 
     def _taken(self, _: Fields) -> None:
         next(work for work in self.rig.work if work.taken is None).taken = self.context.wires.cycle
@@ -159,10 +159,10 @@ class UnitMonitor(base.Monitor):
         ]
         if not owners and not (self._mismatched and not access.write):
             commands = "; ".join(str(work.job.op) for work in taken) or "no command"
-            self._refuse(f"the {access} is outside the regions (TILE-4) of {commands}")
+            self.refuse(f"the {access} is outside the regions (TILE-4) of {commands}")
         flags = {flag for work in owners for flag in work.job.op.stream_flags(access.address)}
         if flags and not access.write and access.stream not in flags:
-            self._refuse(f"the {access} has stream = {access.stream:d}, unlike its slot (PORT-4)")
+            self.refuse(f"the {access} has stream = {access.stream:d}, unlike its slot (PORT-4)")
         # Commands may share a source. An access to one is then nobody's in particular.
         if len(owners) == 1:
             owners[0].accesses.append(access)
@@ -170,14 +170,11 @@ class UnitMonitor(base.Monitor):
     def _done(self, fields: Fields) -> None:
         work, cycle = self.rig.work, self.context.wires.cycle
         if not work or work[0].taken is None or work[0].taken == cycle:
-            self._refuse("done came for no command (PORT-3, PORT-7)")
+            self.refuse("done came for no command (PORT-3, PORT-7)")
         finished = work.popleft()
         finished.cause, finished.cycles = fields["cause"], cycle - (finished.taken or 0)
         self._mismatched, self._done_at = finished.cause == Cause.COLLECTIVE_MISMATCH, cycle
         self.ap.write(finished)
-
-    def _refuse(self, message: str) -> None:
-        raise ProtocolError(f"cycle {self.context.wires.cycle}: {message}")
 
 
 class UnitScoreboard(base.Scoreboard):
@@ -188,17 +185,6 @@ class UnitScoreboard(base.Scoreboard):
     def execute(self, work: Work) -> None:
         """Runs the command on the reference's memory."""
         raise NotImplementedError
-
-    def check_traffic(self, work: Work, *, read_bytes: int, reads: int, writes: int) -> None:
-        """The most that the unit may ask of the L1 for a command."""
-        read = [access.size for access in work.accesses if not access.write]
-        for what, seen, most in (
-            ("bytes read", sum(read), read_bytes),
-            ("reads", len(read), reads),
-            ("writes", len(work.accesses) - len(read), writes),
-        ):
-            if seen > most:
-                self.fail(f"{work.job.op} took {seen} {what}, and TU-8 or VU-7 allows {most}")
 
     def write(self, work: Work) -> None:
         op, rig = work.job.op, self.rig

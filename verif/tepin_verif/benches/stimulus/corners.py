@@ -17,6 +17,23 @@ Generator = np.random.Generator
 SIGN = np.uint32(1 << 31)
 _FRACTION = (1 << 23) - 1
 _SEGMENTS = 128
+# Each row is a block. Its first value sets the scale, and the rest are the cases of NUM-8's table.
+KNOWN_BLOCKS = (
+    (6, 0.25, 1.25, 2.5, 5),
+    (448, 1.0625001, 1.0625, -0.0, 2**-10),
+    (465, 464, 1.0625001, -465, 449),
+    (57344, 1.125, 1.375, 2**-17, 3 * 2**-17),
+    (957, 956, 1, 0, -957),
+    (0, 0, 0, 0, 0),
+    (-0.0, 0, -0.0, 0, 0),
+    (2**-149, 2**-127, 2**-126, 0, 0),
+    (3.4028235e38, 1, -3e38, 0, 2**120),
+    (1, 2, np.inf, 3, 4),
+    (1, 2, 3, 4, np.nan),
+    (np.nextafter(np.float32(256), np.float32(0)), 1, 2, 3, 4),
+    (np.nextafter(np.float32(448), np.float32(512)), 1, 2, 3, 4),
+    (np.nextafter(np.float32(6), np.float32(8)), 1, 2, 3, 4),
+)
 
 
 def _mix(rng: Generator, shape: Shape, *choices: object) -> Integers:

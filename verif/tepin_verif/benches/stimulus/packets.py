@@ -10,6 +10,8 @@ from tepin_spec.packets import Kind
 
 KINDS = {"request": (Kind.PUT, Kind.FLAG, Kind.GET), "response": (Kind.ACK, Kind.DATA)}
 NETWORKS = tuple(KINDS)
+HEADER_BYTES = 14
+"""A frame's two addresses and its EtherType. The port ignores a shorter frame (ETH-6)."""
 
 Place = tuple[int, int]
 """A chip and one of its slices."""

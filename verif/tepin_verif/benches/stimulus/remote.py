@@ -7,11 +7,12 @@ from tepin_refmodel import remote
 from tepin_refmodel.command import Command, Operand
 from tepin_refmodel.memory import Region
 from tepin_spec.config import LINE_BYTES, ChipConfig
-from tepin_spec.isa import PEER_CHIP_SHIFT, RemoteOp, Unit
+from tepin_spec.isa import RemoteOp, Unit
 from tepin_spec.ports import COMMAND_FIELDS
 
 from .packets import Place
 from .placement import Arena, Placer, Scatter
+from .seats import k_of
 
 _GLIMPSE = 128
 
@@ -83,7 +84,7 @@ def any_copy(random: Random, config: ChipConfig, op: RemoteOp, peer: Place, m: i
             last = config.hbm_bytes - remote.FLAG_BYTES
             address = last if random.random() < 0.1 else random.randrange(0, last, remote.FLAG_BYTES)
             c = replace(c, address=address)
-        command = Command(Unit.REMOTE, op, m, n, peer[0] << PEER_CHIP_SHIFT | peer[1], d, a, c=c)
+        command = Command(Unit.REMOTE, op, m, n, k_of(peer), d, a, c=c)
         if lines_of(remote.flag_region(command)).isdisjoint(lines_of(remote.peer_region(command))):
             return Copy(command)
 

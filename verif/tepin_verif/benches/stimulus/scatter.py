@@ -20,7 +20,7 @@ from .values import Flavour
 _REMEMBERED_EDGES = 12
 
 
-class Scatter:
+class EdgeScatter:
     """Places an operand anywhere, at an end of the HBM, or where a recent one begins or ends."""
 
     def __init__(self, random: Random, config: ChipConfig) -> None:
@@ -52,7 +52,7 @@ def any_length(random: Random, limit: int) -> int:
 
 def scattered_program(random: Random, config: ChipConfig, base: int, length: int) -> Program:
     """Small instructions on far-flung operands, queued behind slow ones so that they fill the window."""
-    code, placer = Assembly(base), Scatter(random, config)
+    code, placer = Assembly(base), EdgeScatter(random, config)
     extent: list[tuple[int, int]] = []
     start_log(code)
     own = range(base, base + CODE_BYTES + DATA_BYTES)
@@ -73,24 +73,22 @@ def scattered_program(random: Random, config: ChipConfig, base: int, length: int
     return replace(program, extent=program.extent + extent)
 
 
-def vast_program(
-    random: Random, config: ChipConfig, base: int, length: int, seat: Seat | None = None
-) -> Program:
-    """Instructions of any size on every unit, with loads, stores and prefetches at their operands' edges."""
-    code, placer = Assembly(base), Scatter(random, config)
+def vast_program(random: Random, config: ChipConfig, base: int, length: int, seat: Seat) -> Program:
+    """Instructions of any size on every unit, with loads, stores and waits at their operands' edges."""
+    code, placer = Assembly(base), EdgeScatter(random, config)
     start_log(code)
     for step in range(length):
         code.step()
         code.tile(_vast_op(placer, config, seat))
         byte, draw = random.choice(placer.edges[-6:]) - random.getrandbits(1), random.random()
         if draw < 0.15 and 0 <= byte < config.hbm_bytes - 1 and not -2 < byte - base < CODE_BYTES:
-            scalar_access(random, code, frozenset({byte}), step, waits=bool(seat))
+            scalar_access(random, code, frozenset({byte}), step, waits=True)
     return replace(code.finish("a program of vast operands"), hollow=True, seat=seat)
 
 
-def faulty_program(random: Random, config: ChipConfig, base: int, seat: Seat | None = None) -> Program:
+def faulty_program(random: Random, config: ChipConfig, base: int, seat: Seat) -> Program:
     """A chain that fills the window, with a few instructions near its end that meet errors (TRAP-2)."""
-    code, placer = Assembly(base), Scatter(random, config)
+    code, placer = Assembly(base), EdgeScatter(random, config)
     link = Operand(code.data)
     for _ in range(random.randint(1, config.issue_window)):
         code.tile(TileOp(VectorOp.VMOV, 1, 1, 0, {"d": link, "a": link}))
@@ -108,9 +106,9 @@ def faulty_program(random: Random, config: ChipConfig, base: int, seat: Seat | N
     )
 
 
-def borderline_program(random: Random, config: ChipConfig, base: int, seat: Seat | None = None) -> Program:
+def borderline_program(random: Random, config: ChipConfig, base: int, seat: Seat) -> Program:
     """Instructions that are legal but for one change, which TILE-5 may or may not refuse."""
-    code, placer = Assembly(base), Scatter(random, config)
+    code, placer = Assembly(base), EdgeScatter(random, config)
     for _ in range(4):
         code.tile(_changed(random, _vast_op(placer, config, seat)))
     return replace(code.finish("a program of borderline instructions"), hollow=True, trap=None, seat=seat)
@@ -118,7 +116,7 @@ def borderline_program(random: Random, config: ChipConfig, base: int, seat: Seat
 
 def brink_programs(random: Random, config: ChipConfig, base: int, rounds: int) -> Iterator[Program]:
     """A region ends with the HBM, and then an element past it, for each kind of region (TILE-4, TILE-5)."""
-    placer, seen = Scatter(random, config), Counter[Hashable]()
+    placer, seen = EdgeScatter(random, config), Counter[Hashable]()
     for _ in range(150 * rounds):
         op = _vast_op(placer, config)
         family = op.op if op.unit != Unit.VECTOR else op.op in REDUCTIONS
@@ -166,7 +164,7 @@ def prefetch_program(random: Random, config: ChipConfig, base: int) -> Program:
     return code.finish("a program of prefetches")
 
 
-def _computation(placer: Scatter, config: ChipConfig, m: int, n: int, k: int) -> TileOp:
+def _computation(placer: EdgeScatter, config: ChipConfig, m: int, n: int, k: int) -> TileOp:
     random, draw = placer.random, placer.random.random()
     if draw < 0.45:
         return tensor_op(placer, *random.choice(tensor_forms(config)), m, n, k)
@@ -175,7 +173,7 @@ def _computation(placer: Scatter, config: ChipConfig, m: int, n: int, k: int) ->
     return vector_op(placer, config, random.choice(list(VectorOp)), m, n)
 
 
-def _vast_op(placer: Scatter, config: ChipConfig, seat: Seat | None = None) -> TileOp:
+def _vast_op(placer: EdgeScatter, config: ChipConfig, seat: Seat | None = None) -> TileOp:
     random = placer.random
     # A row of the widest all-gather must fit in the HBM.
     limit = min(MAX_DIMENSION - 5, config.hbm_bytes // (8 * config.slices))
