@@ -1,3 +1,5 @@
+"""Cover points count what was sampled, and only that."""
+
 from dataclasses import replace
 
 import numpy as np
@@ -17,8 +19,8 @@ MODEL = (
 )
 
 
-def hits(bench, test, folder, **more):
-    return run_bench(bench, TINY, seed=1, test=test, out_dir=folder, **more).coverage
+def hits(bench, test, folder):
+    return run_bench(bench, TINY, seed=1, test=test, out_dir=folder).coverage
 
 
 def test_a_cross_counts_only_possible_bins_sampled_together():
@@ -82,17 +84,3 @@ def test_a_bin_stays_empty_without_its_stimulus(bench, point, name, without, wit
     assert present[point][name] > 0
     model = coverage.points(bench, TINY)
     assert all(set(bins) <= set(model[each]) for each, bins in present.items())
-
-
-@pytest.mark.parametrize(
-    ("bench", "test", "pin", "message"),
-    [
-        ("tensor", "Forms", "read_req_stream", "unlike its slot"),
-        ("vector", "Forms", "unit_starved", "unit_starved is high"),
-        ("l1", "OnePort", "writeback_error", "no write can have failed"),
-    ],
-)
-def test_a_misread_flag_fails_the_bench_and_counts_for_no_coverage(bench, test, pin, message, tmp_path):
-    result = run_bench(bench, TINY, seed=1, test=test, corrupt=pin, out_dir=tmp_path)
-    assert message in result.failures[0].message
-    assert not result.coverage

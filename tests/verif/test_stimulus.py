@@ -16,7 +16,7 @@ from tepin_spec.errors import ChipError
 from tepin_spec.isa import SCALAR_INSTRUCTIONS, TensorOp, Unit, VectorOp, decode
 from tepin_spec.machine import Cause
 from tepin_verif.benches.kit import shrink
-from tepin_verif.benches.kit.memory import SparseMemory, first_difference
+from tepin_verif.benches.kit.memory import SparseMemory
 from tepin_verif.benches.kit.prediction import predict
 from tepin_verif.benches.stimulus import overlaps, programs
 from tepin_verif.benches.stimulus.assembly import random_base
@@ -181,13 +181,3 @@ def test_overtaking_changes_the_memory_of_most_pairs_with_a_hazard():
         else:
             assert ours.pages == theirs.pages
     assert len(changed) > 75 and sum(changed) > 0.7 * len(changed)
-
-
-def test_a_difference_across_pages_is_located():
-    ours = SparseMemory(noise=1)
-    theirs = ours.copy()
-    assert first_difference(ours.read, theirs.read, [(1000, 3000)]) is None
-    ours.write(2047, bytes(byte ^ 1 for byte in ours.read(2047, 2)))
-    assert first_difference(ours.read, theirs.read, [(1000, 3000)]).startswith(
-        "byte 0x7ff differs, as do 1 more"
-    )

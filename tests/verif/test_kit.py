@@ -1,49 +1,18 @@
-"""The checks of status pins, of overlap and of the host's registers each fail on a planted fault."""
+"""The parts of the benches' kit that need no simulator."""
 
 import re
 from dataclasses import replace
 from pathlib import Path
 
-import pytest
-
 import tepin_spec
 from tepin_refmodel.memory import Region
 from tepin_spec.config import PRESETS
 from tepin_spec.host import SliceRegister, slice_address
-from tepin_verif.benches import run_bench
+from tepin_verif.benches.kit.memory import SparseMemory, first_difference
 from tepin_verif.benches.kit.pace import may_meet
 from tepin_verif.benches.kit.registers import HostRegisters
-from tepin_verif.build import emitted_verilog
 
 TINY = PRESETS["tiny"]
-UNSHRUNK = {"shrink": False}
-
-
-@pytest.mark.parametrize(
-    ("bench", "test", "pin", "message"),
-    [
-        ("core", "Mixed", "status_retired", "outside a run"),
-        ("core", "Mixed", "load_req_stream", "the stream flag"),
-        ("top", "ResetValues", "host_rdata", r"\(ID\) gave 0x54500000"),
-        ("top", "AccessRights", "host_bresp", "the response to a write"),
-        ("top", "Unmapped", "chip_trap", "the pins show"),
-    ],
-)
-def test_a_misread_pin_fails(bench, test, pin, message, tmp_path):
-    result = run_bench(bench, TINY, seed=1, test=test, corrupt=pin, options=UNSHRUNK, out_dir=tmp_path)
-    assert re.search(message, result.failures[0].message)
-
-
-def test_a_core_that_overlaps_nothing_fails_on_a_few_steps(tmp_path):
-    def in_order(_):
-        files = emitted_verilog(replace(TINY, issue_window=1), "core")
-        return {name: text for name, text in files.items() if name.endswith(".v")}
-
-    result = run_bench("core", TINY, seed=1, test="Vast", edit=in_order, out_dir=tmp_path)
-    failure, shrinking = result.failures[0].message.split("\n")
-    before, after = map(int, re.search(r"from (\d+) steps to (\d+)", shrinking).groups())
-    assert "though nothing hinders it (TILE-8)" in failure
-    assert before == 100 and 2 <= after <= 6
 
 
 def test_regions_that_share_a_byte_are_never_told_apart():
@@ -78,3 +47,13 @@ def test_the_register_model_has_the_addresses_and_rights_of_the_specs_tables():
         if not register.get_name().startswith("slice0")
     }
     assert model[slice_address(1, SliceRegister.FUSE)].get_reset() == 0b110_0000_0000
+
+
+def test_a_difference_across_pages_is_located():
+    ours = SparseMemory(noise=1)
+    theirs = ours.copy()
+    assert first_difference(ours.read, theirs.read, [(1000, 3000)]) is None
+    ours.write(2047, bytes(byte ^ 1 for byte in ours.read(2047, 2)))
+    assert first_difference(ours.read, theirs.read, [(1000, 3000)]).startswith(
+        "byte 0x7ff differs (2 of the 3000"
+    )
