@@ -110,6 +110,15 @@ def _constructor(opener):
         return type(machine)
 
 
+def test_a_user_hears_of_numba_and_of_the_fault_before_the_waveform_is_built(program, tmp_path, monkeypatch):
+    said = []
+    monkeypatch.setattr("tepin_verif.diverge.lockstep.rig.announce_compiling", lambda: said.append("Numba"))
+    faulty = wrong_weight(program, "model.layers.0.mlp.down_proj.weight", 1)
+    compare_backends(program, PROMPT[:1], 0, out=tmp_path, open_machine=faulty, progress=said.append)
+    assert said[0] == "Numba" and "tepin exec" in said[-1]
+    assert any(line.startswith("found in model.layers.0.mlp.down_proj") for line in said)
+
+
 def test_a_clean_comparison_removes_an_earlier_reproducer(tmp_path):
     (tmp_path / "reproducer.s").write_text("halt")
     assert compare_program(assemble("halt", TINY), out=tmp_path).passed

@@ -51,7 +51,8 @@ def verilate(job: Job, title: str, progress: Progress) -> Path:
 
     def make(scratch: Path) -> Path:
         def remind() -> None:
-            progress(f"still compiling {title}: {len(list(scratch.rglob('*.o')))} C++ files done")
+            done = sum(1 for _ in scratch.rglob("*.o"))
+            progress(f"still compiling {title}" + f"; C++ files done: {done}" * bool(done))
 
         how = f"{'with waves ' * job.waves}in Verilator {verilator.version}"
         progress(f"compiling {title} {how}. It may take minutes, and is cached")

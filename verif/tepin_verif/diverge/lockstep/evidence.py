@@ -58,10 +58,11 @@ class Evidence:
         outcome = replace(outcome, first_divergence=finding)
         if out is None:
             return outcome
-        self._rig.progress(f"found: {finding.message}")
+        self._rig.progress(f"found{f' in {finding.op}' if finding.op else ''}: {finding.message}")
         reproducer, note = self._write_reproducer(out, own if finding.cause != "store" else None)
         outcome = replace(outcome, reproducer=reproducer, notes=(note,))
         if waves:
+            self._rig.progress(note)  # the waveform's first build is long, and this is of use meanwhile
             waveform, note = self._write_waveform(out)
             outcome = replace(outcome, waveform=waveform, notes=(*outcome.notes, note))
         return outcome

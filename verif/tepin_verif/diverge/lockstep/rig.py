@@ -12,6 +12,7 @@ from tepin_spec.program import REQUEST_HEADER, REQUEST_ROW, Program, Row
 
 from ...backends import require_one_chip, source_of
 from ...build import Edit
+from ...jit import announce_compiling
 from ...native import RtlMachine
 from ...native.process import EVERY_CYCLE
 from ...own_ip import Replacement
@@ -71,6 +72,7 @@ class Rig:
 
     def fsim(self, backend: str = "fsim-rtl", program: Program | None = None) -> Simulator:
         """A simulator that holds `program`, by default the rig's."""
+        announce_compiling()
         machine = self.open_machine and self.open_machine(backend)
         machine = machine or Simulator(self.config, "rtl" if backend == "fsim-rtl" else "torch")
         assert isinstance(machine, Simulator)
