@@ -37,7 +37,8 @@ def test_the_wheel_holds_every_file_of_the_seven_packages(wheel):
 
 def test_the_wheel_holds_the_examples_and_the_manual(wheel):
     shared = {name.partition("/data/share/tepin/")[2] for name in zipfile.ZipFile(wheel).namelist()}
-    assert {"examples/random_model.py", "examples/own_ip/files.f", "docs/install.md"} <= shared
+    assert {"examples/random_model.py", "examples/own_ip/files.f"} <= shared
+    assert {"README.md", "docs/install.md", "spec/configuration.md"} <= shared
 
 
 @pytest.mark.parametrize("source", ["wheel", pytest.param("git", marks=pytest.mark.regress)])
