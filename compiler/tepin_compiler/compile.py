@@ -91,7 +91,7 @@ def _lower_within_hbm(target: Target, index: int, name: str) -> SliceProgram:
         raise InputError(
             f"{name} is too big for this chip: slice {index} needs {end / 2**20:,.1f} MiB of HBM "
             f"({weights / 2**20:,.1f} MiB of it for weights) and has {target.config.hbm_mib:,}. "
-            "Use more slices or --chips, a larger hbm_mib, a smaller precision or a shorter --max-context."
+            "Use more slices or chips, a larger hbm_mib, a smaller precision or a shorter context."
         )
     return program
 

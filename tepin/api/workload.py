@@ -1,5 +1,6 @@
 """A model and its input, checked against each other before the model is compiled."""
 
+import operator
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -25,6 +26,15 @@ from .arguments import DEFAULT_CONFIG, DEFAULT_PRECISION, Config, Kernels, PathL
 _MAX_SETTINGS_BYTES = 1 << 20
 
 
+def _are_ids(tokens: Any) -> bool:
+    """Python's, numpy's and PyTorch's integers all are."""
+    try:
+        list(map(operator.index, tokens))
+    except TypeError:
+        return False
+    return True
+
+
 @dataclass(frozen=True)
 class Input:
     """Text or token ids: exactly one of the two."""
@@ -38,6 +48,10 @@ class Input:
             raise InputError("give the input with either --prompt or --tokens")
         if self.chat and self.prompt is None:
             raise InputError("--chat wraps a text. Give it with --prompt.")
+        if self.tokens is not None and not _are_ids(self.tokens):
+            raise InputError(
+                f"tokens must be a list of whole numbers, such as [1, 2], not {self.tokens!r:.60}"
+            )
 
 
 def batch_of(

@@ -52,6 +52,12 @@ def test_exec_says_that_a_model_needs_run_and_names_the_nearest_symbol(cli, smal
     assert "`tepin run` does" in result.stderr and "Did you mean '_start'?" in result.stderr
 
 
+@pytest.mark.parametrize("tokens", ["1,2", [1.5], 7])
+def test_tokens_that_are_no_list_of_ids_are_refused(small_llama, tmp_path, tokens):
+    with pytest.raises(tepin.InputError, match="a list of whole numbers"):
+        tepin.compile(small_llama, tmp_path / "model", images=tmp_path, tokens=tokens)
+
+
 def test_scoring_gives_the_logits_that_decoding_does(small_llama):
     prompt = [index * 5 % 128 for index in range(200)]
     decoded = tepin.run(small_llama, config="tiny", tokens=prompt, max_new_tokens=4)
