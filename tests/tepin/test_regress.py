@@ -162,6 +162,7 @@ def test_a_real_failure_has_its_log_and_a_command_that_runs_it_again(regress, mo
     result = regress(lambda **job: {"value": runs.simulate(**job)}, "--config", "tiny", "--seeds", 1)
     ((failure,),) = (group["failures"] for group in result.report["failures"])
     assert (result.status, result.report["ips"][0]["toggle"]["hit"]) == (1, 0)
+    assert "a run with a failed test counts no toggle" in result.said
     assert failure["message"].splitlines()[0] in (tmp_path / failure["log"]).read_text()
     assert shlex.split(failure["repeat"]) == [
         "tepin",

@@ -75,6 +75,7 @@ def review(plan: Plan, results: Sequence[RunResult], proofs: Sequence[Proof]) ->
     errors, failed = sum(bool(result.error) for result in results), sum(test.failed for test in tests)
     ran = {result.run.chip.config for result in results}
     absent = [name for name, chip in plan.chips.items() if chip not in ran]
+    uncounted = " (a run with a failed test counts no toggle)" if failed else ""
     shortfalls = (
         not plan.rules and "it has no plan",
         absent and f"chips of its plan were not run: {', '.join(absent)}",
@@ -82,7 +83,9 @@ def review(plan: Plan, results: Sequence[RunResult], proofs: Sequence[Proof]) ->
         errors and f"{errors} of its runs gave no result",
         not functional.met and f"functional coverage is {functional.percent}%, short of {functional.goal}%",
         not toggle and "toggle coverage was not measured",
-        toggle and not toggle.met and f"toggle coverage is {toggle.percent}%, short of {toggle.goal}%",
+        toggle
+        and not toggle.met
+        and f"toggle coverage is {toggle.percent}%, short of {toggle.goal}%{uncounted}",
     )
     return Review(
         ip=plan.ip,
