@@ -125,6 +125,36 @@ def diverge(
             progress=progress,
         )
         count, reference = len(replay.tokens), None
+
+    def report(outcome: "Outcome | None") -> Divergence:
+        new = replay.tokens if replay else ()
+        first = next(
+            (each.first_divergence for each in (replay, outcome) if each and each.first_divergence), None
+        )
+        result = Divergence(
+            passed=first is None,
+            first_divergence=first,
+            verdict=_verdict(backend, against, replay, outcome),
+            model=model_of(program).name,
+            precision=workload.precision,
+            chip=describe(workload.config),
+            chips=workload.chips,
+            config=workload.config,
+            backend=backend,
+            against=against,
+            golden_model=None if golden is None else Path(golden).absolute().name,
+            prompt=workload.tokenizer.decode(ids),
+            prompt_tokens=tuple(ids),
+            tokens=new,
+            text=workload.tokenizer.decode(new, after=ids),
+            token_text=_spell(workload, replay),
+            replay=replay,
+            lockstep=outcome,
+            replaced=origins(blocks),
+        )
+        write_divergence_report(asdict(result), folder)
+        return result
+
     if against_dump is not None:
         outcome = lockstep.compare_dump(program, Path(against_dump), ids, count, progress=progress)
     elif bits:
@@ -138,36 +168,10 @@ def diverge(
             layers=part,
             out=folder,
             replace=blocks,
+            before_waves=report,
             progress=progress,
         )
-
-    new = replay.tokens if replay else ()
-    first = next(
-        (each.first_divergence for each in (replay, outcome) if each and each.first_divergence), None
-    )
-    result = Divergence(
-        passed=first is None,
-        first_divergence=first,
-        verdict=_verdict(backend, against, replay, outcome),
-        model=model_of(program).name,
-        precision=workload.precision,
-        chip=describe(workload.config),
-        chips=workload.chips,
-        config=workload.config,
-        backend=backend,
-        against=against,
-        golden_model=None if golden is None else Path(golden).absolute().name,
-        prompt=workload.tokenizer.decode(ids),
-        prompt_tokens=tuple(ids),
-        tokens=new,
-        text=workload.tokenizer.decode(new, after=ids),
-        token_text=_spell(workload, replay),
-        replay=replay,
-        lockstep=outcome,
-        replaced=origins(blocks),
-    )
-    write_divergence_report(asdict(result), folder)
-    return result
+    return report(outcome)
 
 
 def _choose_reference(

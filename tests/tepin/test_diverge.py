@@ -3,12 +3,14 @@
 import json
 import re
 import shutil
+from contextlib import suppress
 
 import pytest
 from safetensors.torch import load_file, save_file
 
 import tepin
 from tepin_verif.golden import save_random_model
+from tepin_verif.native import RtlMachine
 from tepin_verif.reports.divergence import write_divergence_report
 
 SMALL = ("--config", "tiny", "--max-context", "32", "--tokens", "5,6,7,8")
@@ -90,6 +92,30 @@ def test_the_rtl_is_judged_through_fsim(cli, small_llama, tmp_path):
     report = json.loads((tmp_path / "report.json").read_text())
     assert done.returncode == 0 and report["replay"]["operations"] and report["lockstep"]["instructions"]
     assert "fsim-rtl against the golden, and the RTL against fsim-rtl" in done.stdout
+
+
+@pytest.mark.parametrize("stop", [tepin.ToolError("no zlib.h"), KeyboardInterrupt()])
+def test_a_waveform_that_is_not_built_loses_nothing_else(small_llama, tmp_path, monkeypatch, stop):
+    class WrongToken(RtlMachine):
+        def __init__(self, config, *, waves, **options):
+            if waves:
+                raise stop
+            super().__init__(config, **options)
+
+        def write(self, slice_index, address, data):
+            is_request = len(data) < 64
+            super().write(slice_index, address, bytes(data).replace(b"\x75", b"\x76") if is_request else data)
+
+    monkeypatch.setattr("tepin_verif.diverge.lockstep.rig.RtlMachine", WrongToken)
+    (tmp_path / "divergence.fst").write_text("of an earlier run")
+    with suppress(KeyboardInterrupt):
+        tepin.diverge(
+            small_llama, config="tiny", tokens=[0x75], backend="rtl", against="fsim-rtl", out=tmp_path
+        )
+    report = json.loads((tmp_path / "report.json").read_text())
+    assert report["first_divergence"]["op"] == "model.embed_tokens"
+    assert not (tmp_path / "divergence.fst").exists()
+    assert isinstance(stop, KeyboardInterrupt) or "no zlib.h" in report["lockstep"]["notes"][-1]
 
 
 def test_a_dump_is_compared_and_its_differences_are_listed(cli, small_llama, tmp_path):

@@ -38,12 +38,14 @@ def compare_backends(
     edit: Edit | None = None,
     plusargs: Sequence[str] = (),
     open_machine: Opener | None = None,
+    before_waves: Callable[[Outcome], object] = lambda outcome: None,
     progress: Progress = silent,
 ) -> Outcome:
     """Continues `prompt` for `new_tokens`, past any end token, or with 0 scores it.
 
-    After a difference, `out` gets a reproducer and, with `waves`, a waveform. A fault campaign gives `edit`
-    and `plusargs` for the RTL, or opens the machines itself.
+    After a difference, `out` gets a reproducer and, with `waves`, a waveform. That takes a long build, so
+    `before_waves` gets all the rest first. A fault campaign gives `edit` and `plusargs` for the RTL, or opens
+    the machines itself.
     """
     check_pairing(backend, against)
     if layers is not None:
@@ -55,7 +57,7 @@ def compare_backends(
 
     if "rtl" not in (backend, against):
         return compare_modes(rig, drive, layers)
-    return _compare(rig, drive, layers, out, waves)
+    return _compare(rig, drive, layers, out, waves, before_waves)
 
 
 def compare_program(
@@ -86,7 +88,12 @@ def check_pairing(backend: str, against: str) -> None:
 
 
 def _compare(
-    rig: Rig, drive: Callable[[Machine], object], layers: range | None, out: Path | None, waves: bool
+    rig: Rig,
+    drive: Callable[[Machine], object],
+    layers: range | None,
+    out: Path | None,
+    waves: bool,
+    before_waves: Callable[[Outcome], object] = lambda outcome: None,
 ) -> Outcome:
     rig.program.check_fits(rig.config)
     diverged = None
@@ -100,8 +107,12 @@ def _compare(
         f"{pair.checked:,} instructions{where} in {len(pair.runs)} runs: rtl against fsim-rtl, bit for bit"
     )
     outcome = Outcome(summary=summary, steps=len(pair.runs), instructions=pair.checked)
-    if diverged:
-        outcome = Evidence(pair, diverged).add_to(outcome, out, waves)
+    evidence = Evidence(pair, diverged) if diverged else None
+    if evidence:
+        outcome = evidence.add_to(outcome, out)
     if out:
         remove_earlier(out, outcome)
+    if evidence and out and waves:
+        before_waves(outcome)
+        outcome = evidence.add_waveform(outcome, out)
     return outcome

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from tepin_spec.errors import ChipError
+from tepin_spec.errors import ChipError, InputError, ToolError
 from tepin_spec.files import write_atomically
 from tepin_spec.isa import SCOPE_SHIFT, Scope, Unit
 
@@ -42,8 +42,8 @@ class Evidence:
         self._captured: Mapping[Instruction, Captured] = {}
         self._wrong = np.empty(0, np.int64)
 
-    def add_to(self, outcome: Outcome, out: Path | None, waves: bool) -> Outcome:
-        """Files are made only with a folder to put them in."""
+    def add_to(self, outcome: Outcome, out: Path | None) -> Outcome:
+        """The finding and, with a folder to put it in, a reproducer."""
         blamed, run = self._mismatch.instruction, self._pair.runs[-1]
         if blamed:
             with self._pair.fsim_before_last_run() as fsim:
@@ -60,12 +60,16 @@ class Evidence:
             return outcome
         self._rig.progress(f"found{f' in {finding.op}' if finding.op else ''}: {finding.message}")
         reproducer, note = self._write_reproducer(out, own if finding.cause != "store" else None)
-        outcome = replace(outcome, reproducer=reproducer, notes=(note,))
-        if waves:
-            self._rig.progress(note)  # the waveform's first build is long, and this is of use meanwhile
+        self._rig.progress(note)
+        return replace(outcome, reproducer=reproducer, notes=(note,))
+
+    def add_waveform(self, outcome: Outcome, out: Path) -> Outcome:
+        """Follows `add_to`. A build that fails, or is too large for this machine, costs only the waveform."""
+        try:
             waveform, note = self._write_waveform(out)
-            outcome = replace(outcome, waveform=waveform, notes=(*outcome.notes, note))
-        return outcome
+        except (InputError, ToolError) as error:
+            waveform, note = None, f"There is no waveform: {error}"
+        return replace(outcome, waveform=waveform, notes=(*outcome.notes, note))
 
     def _context(self, blamed: Instruction) -> list[Instruction]:
         """A collective with the other members' parts, or an instruction with those before it."""
