@@ -21,6 +21,10 @@ def on_fetch(test, action):
     test.rig.l1.listeners.append(lambda _: action())
 
 
+def narrow_the_window(test):
+    test.env.scoreboard.context = replace(test.context, config=replace(test.config, issue_window=1))
+
+
 def delay_the_stop(test, cycles):
     rig, drive = test.rig, test.rig.control.set
     rig.control.set = lambda **pins: pins == {"stop": 1} or drive(**pins)
@@ -33,9 +37,11 @@ def stuck(test):
     at_once(test, lambda: test.rig.l1.hold(writes=False, cycles=1000))
 
 
-@planted(core.Scalar, "the state, cause and pc at rest")
-def cause_at_rest(test):
-    misread(test.rig.status, "cause", lambda _: 1)
+@planted(core.Scalar, "a countdown: the state, cause and pc")
+def wrong_last_pc(test):
+    counts_down(test)
+    status = test.rig.status
+    misread(status, "pc", lambda pc: pc + 4 * (status.get("state") == State.HALTED))
 
 
 @planted(core.Scalar, "the cause is 1 and the activity . in a run")
@@ -181,9 +187,15 @@ def ignored_fuse(test):
     on_start(test, lambda: setattr(test.rig, "fuse", 1))
 
 
-@planted(core_combinations.SlowUnits, "than the window holds")
+@planted(core_combinations.SlowUnits, "more tile instructions are unfinished than the window holds")
 def overfull_window(test):
-    test.env.scoreboard.context = replace(test.context, config=replace(test.config, issue_window=1))
+    narrow_the_window(test)
+
+
+@planted(core_combinations.SlowUnits, "more tile instructions are in flight than the window holds")
+def overfull_units(test):
+    """The check of unfinished instructions has taken the true window by then."""
+    on_start(test, lambda: narrow_the_window(test))
 
 
 @planted(core_combinations.SlowUnits, "has a free unit and no hazard, and does not start")

@@ -14,6 +14,17 @@ def withdrawn_offer(test):
     up.valid = Pin(lambda: valid.value and up.waiting is None)
 
 
+@planted(endpoint.Collectives, "cycle 2 of a reset: .*valid is X")
+def unknown_in_a_reset(test):
+    class Unknowns:
+        rst = test.context.wires.dut.rst
+
+        def __getitem__(self, _):
+            return Pin(lambda: "X")
+
+    test.context.wires.dut = Unknowns()
+
+
 @planted(endpoint.Collectives, "asked for 0 bytes")
 def empty_request(test):
     misread(test.rig.l1.ports[0].request, "size", lambda _: 0)
