@@ -137,7 +137,7 @@ def write_design(design: Design, out_dir: Path) -> None:
         write_atomically(out_dir / name, text)
     for path in out_dir.iterdir():
         if path.name not in contents and path.suffix in (".v", ".vlt", ".json") and _is_generated(path):
-            path.unlink()
+            path.unlink(missing_ok=True)
 
 
 def _is_generated(path: Path) -> bool:

@@ -46,10 +46,6 @@ def precedes(a: Value, b: Value) -> Value:
     return _rank(a) < _rank(b)
 
 
-def minimum(a: Value, b: Value) -> Value:
-    return Mux(is_nan(a) | is_nan(b), NAN, Mux(precedes(a, b), a, b))
-
-
 def maximum(a: Value, b: Value) -> Value:
     return Mux(is_nan(a) | is_nan(b), NAN, Mux(precedes(a, b), b, a))
 

@@ -97,9 +97,8 @@ class TileDispatch(wiring.Component):
 
         with m.FSM():
             with m.State("OPERANDS"), m.If(op.valid):
-                m.d.sync += has_work.eq(
-                    ~is_empty | funct3(op.word).matches(Unit.COLLECTIVE, Unit.REMOTE)
-                )  # PORT-7
+                # PORT-7: only the endpoint and the remote unit get empty commands.
+                m.d.sync += has_work.eq(~is_empty | funct3(op.word).matches(Unit.COLLECTIVE, Unit.REMOTE))
                 self._apply_rules(m, extents, cause, is_empty)
                 m.next = "ENDS"
             with m.State("ENDS"):

@@ -20,7 +20,7 @@ CACHE_LINES = 128
 BURST_LINES = 4
 """A miss reads on to the end of its aligned block of this many lines, so it never leaves the HBM."""
 
-_LINE_BITS = exact_log2(LINE_BYTES)
+_LINE_BITS = exact_log2(LINE_BYTES)  # The address bits within a line.
 _INDEX_BITS = exact_log2(CACHE_LINES)
 _TAG_BITS = 32 - _LINE_BITS - _INDEX_BITS
 
@@ -38,7 +38,7 @@ INSTRUCTIONS = wiring.Signature(
 
 
 class InstructionFetch(wiring.Component):
-    """A direct-mapped cache that gives a word a cycle.
+    """A direct-mapped cache that gives a word a cycle, from the cycle after a jump.
 
     `invalidate` empties it, and comes with a jump. It asks the L1 for lines only with `enable`, and is
     `idle` when every request is answered. A line whose read failed is kept as such, so that it traps only

@@ -30,6 +30,7 @@ def unit_channels(config: ChipConfig) -> list[Channel]:
 class Issue(wiring.Component):
     """A tensor command goes to an idle unit if there is one, and never to one whose `fuse` bit is set.
 
+    It has a `UnitPort` for each unit, and offers a command two cycles after the `window` claims it.
     `computing`, `starved` and `communicating` are HOST-6's conditions on the units.
     """
 

@@ -22,7 +22,8 @@ class LoadStore(wiring.Component):
 
     It first `probe`s the window with its `footprint`, and waits while that leaves it `blocked` (TILE-8).
     A load or a store is `waiting` from its request to the response. A `wait` is a load that is not done until
-    its word is high enough, so the pipeline offers it again.
+    its word is high enough, so the pipeline offers it again. With no hazard, the request is offered in the
+    instruction's fourth cycle, and the instruction is done in the cycle of the response.
     """
 
     def __init__(self, config: ChipConfig) -> None:

@@ -45,7 +45,7 @@ class ScalarMultiplier(wiring.Component):
 
 
 class ScalarDivider(wiring.Component):
-    """Restoring division of the magnitudes, a bit a cycle.
+    """Takes 35 cycles: restoring division of the magnitudes, a bit a cycle, and then the sign.
 
     Overflow needs no special case, and division by zero only keeps its quotient's sign from changing.
     """

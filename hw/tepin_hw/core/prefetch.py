@@ -15,7 +15,7 @@ from .tile_rules import DIMENSION_BITS
 from .tile_state import TILE_STATE
 
 QUEUE_DEPTH = 8
-_LINE_BITS = exact_log2(LINE_BYTES)
+_LINE_BITS = exact_log2(LINE_BYTES)  # The address bits within a line.
 _JOB = data.StructLayout(
     {"address": 32, "stride": 32, "rows": DIMENSION_BITS, "size": DIMENSION_BITS, "stream": 1}
 )

@@ -19,7 +19,8 @@ class UnitPort(wiring.Component):
 
     While it is `free`, `claim` gives it the one-hot `entry`, whose `command` follows in the next cycle. It
     has at most `depth` entries, and is `idle` with none. `working` means that the unit itself has taken one.
-    `finished`, `failed` and `mismatched` name an entry in the cycle of its `done`.
+    `finished`, `failed` and `mismatched` name an entry in the cycle of its `done`. A command that arrives
+    without `enable` is never offered (TRAP-3).
     """
 
     inline = True

@@ -17,6 +17,7 @@ from tepin_spec.host import (
     Control,
     Register,
     SliceRegister,
+    slice_address,
 )
 from tepin_spec.machine import Cause, State
 from tepin_spec.ports import channels
@@ -166,7 +167,7 @@ class HostRegisters(wiring.Component):
         block = place(m, f"slice{index}", SliceRegisters, self._config)
         wiring.connect(m, wiring.flipped(self.port(f"slice{index}_status")), block.status)
         control = self.port(f"slice{index}_control")
-        fuse_address = SLICE_BASE + index * SLICE_STRIDE + SliceRegister.FUSE
+        fuse_address = slice_address(index, SliceRegister.FUSE)
         m.d.comb += [
             control.stop.eq(self.chip.trap),
             control.fuse.eq(block.fuse),

@@ -98,22 +98,24 @@ class Fifo(wiring.Component):
             self.input.ready.eq(level != self._depth),
             self.output.valid.eq(level != 0),
         ]
-        if self._width:
-            m.submodules.slots = slots = memory.Memory(shape=self._width, depth=self._depth, init=[])
-            write = slots.write_port()
-            read = slots.read_port(domain="comb")
-            m.d.comb += [
-                write.en.eq(fires(self.input)),
-                write.addr.eq(tail),
-                write.data.eq(self.input.payload),
-                read.addr.eq(head),
-                self.output.payload.eq(read.data),
-            ]
+        m.submodules.slots = slots = memory.Memory(shape=self._width, depth=self._depth, init=[])
+        write = slots.write_port()
+        read = slots.read_port(domain="comb")
+        m.d.comb += [
+            write.en.eq(fires(self.input)),
+            write.addr.eq(tail),
+            write.data.eq(self.input.payload),
+            read.addr.eq(head),
+            self.output.payload.eq(read.data),
+        ]
         return m
 
 
 class RamFifo(wiring.Component):
-    """A deep queue in a `Ram`, at full rate with two cycles of latency. It holds `depth` + 1 payloads."""
+    """A deep queue in a `Ram`, at full rate with two cycles of latency.
+
+    It holds `depth` + 1 payloads. It is `empty` with none, even one that has not yet reached `output`.
+    """
 
     def __init__(self, shape: ShapeLike, depth: int) -> None:
         self._width, self._depth = Shape.cast(shape).width, depth

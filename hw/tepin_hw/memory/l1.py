@@ -30,7 +30,7 @@ from .hbm import HbmPort
 from .ports import ReadPort, WritePort
 
 _CORE_LOOKAHEAD = {"fetch": 4, "load": 0}
-# A generous bound on the cycles that the L1 itself adds to a fill.
+# A generous bound on the cycles that the L1 itself adds to a fill. MEM-6's limit on writes has it too.
 _OWN_LATENCY = 16
 
 
@@ -46,7 +46,7 @@ class L1(IP):
     def elaborate(self, platform: object) -> Module:
         m = Module()
         geometry = self._geometry
-        # A bank's share of the writes that keep the HBM busy, and a little for an uneven spread.
+        # MEM-6: a bank's share of the writes that keep the HBM busy, and a little for an uneven spread.
         write_limit = -(-self._fill_limit // geometry.banks) + 2
         banks = [place(m, f"bank{number}", Bank, geometry, write_limit) for number in range(geometry.banks)]
         writers, readers = self._add_ports(m)

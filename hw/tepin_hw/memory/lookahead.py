@@ -23,7 +23,8 @@ class Lookahead(wiring.Component):
     """Sees each of a port's requests, and sends a hint for each new line while `enable` is high.
 
     `served` pulses as the port finishes a request. A request that is served first needs no hint, so
-    `hint` may be withdrawn. With `hbm_lines`, a `ReadAhead` hints whenever no request needs to.
+    `hint` may be withdrawn. With `hbm_lines`, a `ReadAhead` hints whenever no request needs to, and
+    `missed` and `forget` are its inputs.
 
     A slow client leaves a hinted line unread for long, so a hint from far ahead pins its line. If the port
     has `fetched` such a line all the same, those behind it are likely gone too, and the hints start over.

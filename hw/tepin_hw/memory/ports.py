@@ -40,11 +40,11 @@ class ReadPort(wiring.Component):
     With a `lookahead`, that many more requests can wait, and `hint` asks for their lines. An access goes
     only when its response has room, so a client that stalls holds nothing in any bank (PORT-6).
     With `hbm_lines`, the size of the HBM, it also reads ahead of a stream until told to `forget` it.
-    One that `gathers` serves adjacent requests in a line as one (see `Gatherer`).
+    One that `gathers` serves adjacent requests in a line as one, a cycle after the last (see `Gatherer`).
     """
 
     def __init__(
-        self, geometry: Geometry, *, width: int, lookahead: int, hbm_lines: int = 0, gathers: bool = False
+        self, geometry: Geometry, *, width: int, lookahead: int, hbm_lines: int, gathers: bool
     ) -> None:
         self._geometry, self._width, self._lookahead = geometry, width, lookahead
         self._hbm_lines, self._gathers = hbm_lines, gathers
@@ -133,10 +133,11 @@ class ReadPort(wiring.Component):
 
 
 class WritePort(wiring.Component):
-    """A write port of `width` bytes. `store` holds an access's bytes in the cycle after it is taken.
+    """A write port of `width` bytes, which answers in three cycles unless the bank makes it wait.
 
-    One that `gathers` stores adjacent requests in a line as one (see `Gatherer`). One that `streams` is a
-    tensor unit's, whose results replace one another before they replace operands (MEM-6).
+    `store` holds an access's bytes in the cycle after it is taken. One that `gathers` stores adjacent
+    requests in a line as one (see `Gatherer`). One that `streams` is a tensor unit's, whose results replace
+    one another before they replace operands (MEM-6).
     """
 
     def __init__(self, geometry: Geometry, *, width: int, gathers: bool, streams: bool) -> None:

@@ -29,6 +29,7 @@ class Scheduler(wiring.Component):
     -------
     may_hint, roomy : a hint needs both, and a step of a flush needs `roomy`.
     operation, lookup : what enters the bank.
+    flush : starts a flush, which ends only once the bank's writes are `all_acknowledged`.
     leftover : a cycle after a step of a flush, its set still has a line.
     busy : a sweep or a flush is under way.
     """

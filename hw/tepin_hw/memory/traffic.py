@@ -27,9 +27,10 @@ class Traffic(wiring.Component):
 
     Members
     -------
-    look, set : the set of the operation that enters the bank. The next five members come a cycle later.
+    look, set : the set of the operation that enters the bank. The next four members come a cycle later.
     clear : forgets the set's writes.
-    fetch, evict : queue a transaction; they need `can_fetch` and `can_evict`.
+    fetch, evict : queue a transaction; they need `can_fetch` and `can_evict`. `evict` has only the tag, and
+        takes its set from the payload of `fetch`, valid or not.
     strobes : the bytes that an eviction writes.
     line : an eviction's bytes, one more cycle later.
     roomy : an operation that enters now will find both `can_fetch` and `can_evict`.

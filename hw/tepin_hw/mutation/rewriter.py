@@ -109,10 +109,8 @@ class Rewriter:
 
     def _value(self, node: Value) -> Value:
         if id(node) not in self._values:
-            self._values[id(node)] = (
-                node,
-                self._rebuilt(node),
-            )  # the node is kept, so that its id stays its own
+            # The node is kept, so that its id stays its own.
+            self._values[id(node)] = node, self._rebuilt(node)
         return self._values[id(node)][1]
 
     def _rebuilt(self, node: Value) -> Value:

@@ -14,7 +14,11 @@ from .sender import FrameSender
 
 
 class ScaleUp(IP):
-    """mesh -> sender -> MAC, and MAC -> receiver -> a queue for each network -> mesh."""
+    """Carries the packets between the mesh and the MAC, and reports the link's first fault.
+
+    mesh -> sender -> MAC
+    MAC -> receiver -> a queue for each network -> mesh
+    """
 
     module_name = "scaleup"
 

@@ -21,7 +21,7 @@ class TensorLane(wiring.Component):
 
     It takes `accumulator` `ADDEND_LATENCY` cycles after the beat that completes an addend, and gives `result`
     the adder's latency after that. Every mode has the same latency, so any beat may follow any other.
-    Once it is elaborated, `products` has the multipliers that were built for each mode.
+    Once it is elaborated, `products` has the products a cycle that were built for each mode.
     """
 
     ADDEND_LATENCY = 4 + Fp32Rounder.LATENCY

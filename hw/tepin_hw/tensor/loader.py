@@ -31,7 +31,8 @@ class Loader(wiring.Component):
     """Takes the responses for each `requested` step, and passes it on as `loaded` with the last of them.
 
     A response waits in the L1 until there is room: `loaded.ready` means that a step's buffer is free, and
-    `released` frees a bank of accumulators. `loaded.valid` is high only with `loaded.ready`.
+    `released` frees a bank of accumulators. `loaded.valid` is high only with `loaded.ready`. It is `busy`
+    while it has a step.
     """
 
     def __init__(self, config: ChipConfig) -> None:

@@ -28,7 +28,8 @@ Candidate = tuple[Value, Value]
 class Extremes(wiring.Component):
     """Holds a tournament across the lanes, and then along the beats (spec: VU-4, VU-5, NUM-8).
 
-    Of equal values the first wins. `scales` has a byte for each block of a beat.
+    Of equal values the first wins. `result` comes `latency` cycles after a row's last beat. `scales` has a
+    byte for each block of a beat, and comes no later than that after the block's last.
     """
 
     def __init__(self, lanes: int, formats: tuple[Format, ...]) -> None:

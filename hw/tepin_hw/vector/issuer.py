@@ -23,7 +23,7 @@ class Issuer(wiring.Component):
 
     Each beat that will give results is announced on `receipts`, whose queue so reserves their room.
     `partials` are the sums that the columns from `column` on continue (spec: VU-3), and `absorbed` says
-    that an earlier beat has been added to its own.
+    that an earlier beat has been added to its own. It is `starved` while it lacks a line of a source.
     """
 
     def __init__(self, lanes: int) -> None:
