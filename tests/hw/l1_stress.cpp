@@ -261,13 +261,15 @@ struct Bench {
 };
 
 // Each `go` runs a phase with the options so far. A port's name as a key gives it that many requests, and
-// `all` does so for every port. `walk` prefetches that many lines in order. `flush` flushes. Each phase prints
-// a line.
+// `all` does so for every port. `walk` prefetches that many lines in order. `flush` and `scramble` are phases
+// too, and each phase prints a line. A word that starts with + is for the Verilog.
 int main(int argc, char** argv) {
+    Verilated::commandArgs(argc, argv);
     Verilated::randReset(2);
     Bench* bench = nullptr;
     for (int i = 1; i < argc; i++) {
         std::string word = argv[i];
+        if (word[0] == '+') continue;
         if (size_t equals = word.find('='); equals != word.npos) {
             options[word.substr(0, equals)] = stol(word.substr(equals + 1));
             continue;

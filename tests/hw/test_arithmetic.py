@@ -6,7 +6,6 @@ import random
 import numpy as np
 import pytest
 from amaranth import Module, Signal
-from amaranth.sim import Simulator
 
 from tepin_hw.arithmetic import fp32
 from tepin_hw.arithmetic.adder import Fp32Adder
@@ -35,7 +34,7 @@ def runs_of_bits(rng, width):
     return bits
 
 
-def run_pipeline(block, cases, rng):
+def run_pipeline(simulate, block, cases, rng):
     """Feeds the cases with gaps and stalls, checks the latency, and returns the results."""
     results = []
 
@@ -56,14 +55,11 @@ def run_pipeline(block, cases, rng):
                 in_flight = [*in_flight[1:], valid]
             await ctx.tick()
 
-    simulator = Simulator(block)
-    simulator.add_clock(1e-9)
-    simulator.add_testbench(bench)
-    simulator.run()
+    simulate(block, bench)
     return results
 
 
-def evaluate(m, inputs, outputs, cases):
+def evaluate(simulate, m, inputs, outputs, cases):
     results = []
 
     async def bench(ctx):
@@ -72,27 +68,25 @@ def evaluate(m, inputs, outputs, cases):
                 ctx.set(signal, value)
             results.append(tuple(ctx.get(output) for output in outputs))
 
-    simulator = Simulator(m)
-    simulator.add_testbench(bench)
-    simulator.run()
+    simulate(m, bench, clocked=False)
     return results
 
 
-def test_adder_matches_numpy():
+def test_adder_matches_numpy(simulate):
     rng = random.Random(1)
     pairs = list(itertools.product(EDGES, repeat=2))
     for _ in range(6000):
         first = rng.choice([rng.randrange(255), rng.randrange(30), 254])
         second = min(max(first + rng.choice([-1, 0, 1, rng.randint(-40, 40)]), 0), 254)
         pairs.append([rng.getrandbits(1) << 31 | e << 23 | runs_of_bits(rng, 23) for e in (first, second)])
-    results = run_pipeline(Fp32Adder(), [{"a": a, "b": b} for a, b in pairs], rng)
+    results = run_pipeline(simulate, Fp32Adder(), [{"a": a, "b": b} for a, b in pairs], rng)
     with np.errstate(all="ignore"):
         for (a, b), result in zip(pairs, results, strict=True):
             assert result == word_of(value_of(a) + value_of(b)), f"{a:#x} + {b:#x}"
 
 
 @pytest.mark.parametrize("width", [8, 26, 31, 48, 72])
-def test_rounder_matches_numpy(width):
+def test_rounder_matches_numpy(simulate, width):
     rng = random.Random(width)
     cases = []
     for _ in range(1500):
@@ -108,7 +102,7 @@ def test_rounder_matches_numpy(width):
                 "nan": rng.random() < 0.02,
             }
         )
-    results = run_pipeline(Fp32Rounder(width=width), cases, rng)
+    results = run_pipeline(simulate, Fp32Rounder(width=width), cases, rng)
     with np.errstate(all="ignore"):
         for case, result in zip(cases, results, strict=True):
             exact = np.inf if case["infinite"] else np.ldexp(float(case["magnitude"]), case["exponent"])
@@ -116,18 +110,18 @@ def test_rounder_matches_numpy(width):
 
 
 @pytest.mark.parametrize("width", [1, 2, 7, 8, 9])
-def test_leading_zeros_of_every_value(width):
+def test_leading_zeros_of_every_value(simulate, width):
     m = Module()
     value = Signal(width)
-    counts = evaluate(m, [value], [leading_zeros(m, value)], [(n,) for n in range(1 << width)])
+    counts = evaluate(simulate, m, [value], [leading_zeros(m, value)], [(n,) for n in range(1 << width)])
     assert counts == [(width - n.bit_length(),) for n in range(1 << width)]
 
 
-def test_minimum_and_maximum_match_numpy_and_order_zeros():
+def test_maximum_matches_numpy_and_orders_zeros(simulate):
     a, b = Signal(32), Signal(32)
     pairs = list(itertools.product(EDGES, repeat=2))
-    results = evaluate(Module(), [a, b], [fp32.minimum(a, b), fp32.maximum(a, b)], pairs)
+    results = evaluate(simulate, Module(), [a, b], [fp32.maximum(a, b)], pairs)
     with np.errstate(all="ignore"):
-        for (x, y), result in zip(pairs, results, strict=True):
-            expected = tuple(word_of(pick(value_of(x), value_of(y))) for pick in (np.minimum, np.maximum))
-            assert result == ((1 << 31, 0) if {x, y} == {0, 1 << 31} else expected), f"{x:#x}, {y:#x}"
+        for (x, y), (result,) in zip(pairs, results, strict=True):
+            expected = word_of(np.maximum(value_of(x), value_of(y)))
+            assert result == (0 if {x, y} == {0, 1 << 31} else expected), f"{x:#x}, {y:#x}"

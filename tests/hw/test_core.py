@@ -4,7 +4,6 @@ from collections import deque
 from dataclasses import dataclass, field, replace
 
 import pytest
-from amaranth.sim import Simulator
 
 from tepin_hw.core.core import Core
 from tepin_spec.config import LINE_BYTES, PRESETS
@@ -43,7 +42,7 @@ def move(page, source=100):
     return slot(Slot.A, source) + slot(Slot.D, page) + [encode("vmov", rs1=ONE, rs2=ONE)]
 
 
-def run(words, *, latencies=None, failing=()):
+def run(simulate, words, *, latencies=None, failing=()):
     """Runs PROLOGUE, `words` and a halt against an L1 and units that are always ready."""
     code = b"".join(word.to_bytes(4, "little") for word in (*PROLOGUE, *words, encode("ecall")))
     core, log = Core(CONFIG), Run()
@@ -86,15 +85,12 @@ def run(words, *, latencies=None, failing=()):
             ctx.set(core.flush_resp.valid, flushing)
         log.end = tuple(ctx.get(value) for value in (core.status.state, core.status.cause, core.status.pc))
 
-    simulator = Simulator(core)
-    simulator.add_clock(1e-9)
-    simulator.add_testbench(bench)
-    simulator.run()
+    simulate(core, bench)
     assert failing or log.end[0] == State.HALTED
     return log
 
 
-def test_cycles_for_each_kind_of_instruction():
+def test_cycles_for_each_kind_of_instruction(simulate):
     chained = encode("add", rd=3, rs1=3, rs2=ONE)
     cases = [
         *[(chained, 1)] * 20,
@@ -104,15 +100,15 @@ def test_cycles_for_each_kind_of_instruction():
         (encode("jal", imm=4), 1),
         (chained, 2),
     ]
-    retired = run([word for word, _ in cases]).retired[len(PROLOGUE) - 1 :]
+    retired = run(simulate, [word for word, _ in cases]).retired[len(PROLOGUE) - 1 :]
     assert [retired[index + 1] - retired[index] for index in range(len(cases))] == [n for _, n in cases]
 
 
-def test_short_work_flows_past_a_long_matmul():
+def test_short_work_flows_past_a_long_matmul(simulate):
     """TILE-8: more moves than the window has places finish first, and the one that needs the matmul waits."""
     independent = range(10, 10 + 2 * CONFIG.issue_window)
     words = matmul(1) + move(2, source=1) + [word for page in independent for word in move(page)]
-    log = run(words, latencies={1: 200})
+    log = run(simulate, words, latencies={1: 200})
     assert max(log.finished[page] for page in independent) < log.finished[1] < log.started[2]
 
 
@@ -120,7 +116,7 @@ def test_short_work_flows_past_a_long_matmul():
     ("offset", "stride", "together"),
     [(8, 24, True), (16, 24, True), (4, 24, False), (20, 24, False), (8, 48, False)],
 )
-def test_column_strips_of_one_matrix_run_together(offset, stride, together):
+def test_column_strips_of_one_matrix_run_together(simulate, offset, stride, together):
     """TILE-8: each product writes two rows of 8 bytes. The first one's are 24 bytes apart."""
 
     def strip(start, pitch):
@@ -136,29 +132,31 @@ def test_column_strips_of_one_matrix_run_together(offset, stride, together):
 
     sources = slot(Slot.A, 100, Format.BF16) + slot(Slot.B, 100, Format.BF16)
     # Starting just below a page gives each command a page of its own in the log.
-    log = run(sources + strip(-4, 24) + strip(offset - 4, stride), latencies={0: 100})
+    log = run(simulate, sources + strip(-4, 24) + strip(offset - 4, stride), latencies={0: 100})
     assert (log.started[1] < log.finished[0]) == together
 
 
-def test_an_idle_tensor_unit_comes_first_and_a_busy_one_queues_one_command():
-    log = run([word for page in (1, 2, 3, 4) for word in matmul(page)], latencies={1: 100, 2: 100, 3: 100})
+def test_an_idle_tensor_unit_comes_first_and_a_busy_one_queues_one_command(simulate):
+    log = run(
+        simulate, [word for page in (1, 2, 3, 4) for word in matmul(page)], latencies={1: 100, 2: 100, 3: 100}
+    )
     assert [log.units[page] for page in (1, 2, 3, 4)] == ["tensor0", "tensor1", "tensor0", "tensor1"]
     assert log.started[4] < log.finished[1]
 
 
-def test_the_oldest_fault_wins_when_it_lies_in_a_later_place():
+def test_the_oldest_fault_wins_when_it_lies_in_a_later_place(simulate):
     """TRAP-2: the failing move takes the place that the first one left, and fails before the older matmul."""
     older = move(5) + matmul(1)
     words = older + [encode("fence")] * 10 + move(2) + [encode("ebreak")]
-    log = run(words, latencies={5: 15, 1: 100}, failing={1, 2})
+    log = run(simulate, words, latencies={5: 15, 1: 100}, failing={1, 2})
     assert log.finished[5] < log.started[2] < log.finished[2] < log.finished[1]
     assert log.end == (State.TRAPPED, Cause.BUS_ERROR, 4 * (len(PROLOGUE) + len(older) - 1))
 
 
-def test_a_prefetch_walks_a_line_a_cycle_behind_the_core():
+def test_a_prefetch_walks_a_line_a_cycle_behind_the_core(simulate):
     rows = 100
     words = [encode("addi", rd=3, imm=rows), encode("prefetch", rs1=3, rs2=ONE), *move(1)]
-    log = run(words)
+    log = run(simulate, words)
     assert len(log.prefetches) == rows == log.prefetches[-1] - log.prefetches[0] + 1
     assert log.finished[1] < log.prefetches[rows // 2]
 
@@ -172,16 +170,16 @@ def remote(name, page, source=100):
     ("name", "page", "source", "waits"),
     [("put", 1, 100, False), ("put", 2, 1, True), ("get", 2, 1, False), ("put.flag", 2, 100, True)],
 )
-def test_a_copy_waits_for_its_local_region_and_a_flag_for_everything(name, page, source, waits):
+def test_a_copy_waits_for_its_local_region_and_a_flag_for_everything(simulate, name, page, source, waits):
     """GEN-2, GEN-5: a slow product writes page 1."""
-    log = run(matmul(1) + remote(name, page, source), latencies={1: 60})
+    log = run(simulate, matmul(1) + remote(name, page, source), latencies={1: 60})
     (product, _), (copy, _), _ = log.commands
     assert (copy > product + 60) == waits
 
 
-def test_nothing_crosses_a_barrier():
+def test_nothing_crosses_a_barrier(simulate):
     """GEN-5."""
     words = [*matmul(1), encode("barrier", scope=Scope.CHIP), encode("fence")]
-    log = run(words, latencies={1: 60, "collective": 20})
+    log = run(simulate, words, latencies={1: 60, "collective": 20})
     _, (barrier, _), _ = log.commands
     assert log.finished[1] < barrier < barrier + 20 < log.retired[-2]

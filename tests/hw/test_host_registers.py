@@ -2,8 +2,6 @@
 
 from dataclasses import replace
 
-from amaranth.sim import Simulator
-
 from tepin_hw.host.registers import HostRegisters
 from tepin_spec.config import PRESETS
 from tepin_spec.host import Control, Register, SliceRegister, Status, slice_address
@@ -39,22 +37,11 @@ async def read(ctx, host, address):
     return response.data, response.resp
 
 
-def simulate(bench):
+def test_each_slice_has_its_own_registers(simulate):
+    """HOST-1, HOST-7."""
     host = HostRegisters(CONFIG)
 
-    async def testbench(ctx):
-        await bench(ctx, host)
-
-    simulator = Simulator(host)
-    simulator.add_clock(1e-9)
-    simulator.add_testbench(testbench)
-    simulator.run()
-
-
-def test_each_slice_has_its_own_registers():
-    """HOST-1, HOST-7."""
-
-    async def bench(ctx, host):
+    async def bench(ctx):
         fuse = slice_address(17, SliceRegister.FUSE)
         assert await write(ctx, host, fuse, 0b001) == OKAY
         assert await write(ctx, host, fuse, 0b111) == OKAY
@@ -68,27 +55,28 @@ def test_each_slice_has_its_own_registers():
             assert await read(ctx, host, missing) == (0, SLVERR)
             assert await write(ctx, host, missing, 0) == SLVERR
 
-    simulate(bench)
+    simulate(host, bench)
 
 
-def test_the_lowest_of_the_first_slices_to_trap_is_reported():
+def test_the_lowest_of_the_first_slices_to_trap_is_reported(simulate):
     """HOST-4, HOST-6."""
+    host = HostRegisters(CONFIG)
 
-    def trap(ctx, host, index, cause):
+    def trap(ctx, index, cause):
         status = host.port(f"slice{index}_status")
         ctx.set(status.state, State.TRAPPED)
         ctx.set(status.cause, cause)
         ctx.set(status.pc, 4 * index)
 
-    async def bench(ctx, host):
+    async def bench(ctx):
         await write(ctx, host, Register.CONTROL, Control.START)
         ctx.set(host.slice20_status.activity, Activity.MEMORY)
         await ctx.tick().repeat(5)
         ctx.set(host.slice20_status.activity, Activity.IDLE)
-        trap(ctx, host, 20, Cause.BREAKPOINT)
-        trap(ctx, host, 13, Cause.BAD_OPERAND)
+        trap(ctx, 20, Cause.BREAKPOINT)
+        trap(ctx, 13, Cause.BAD_OPERAND)
         await ctx.tick()
-        trap(ctx, host, 2, Cause.MISALIGNED)
+        trap(ctx, 2, Cause.MISALIGNED)
         await write(ctx, host, Register.CONTROL, Control.START)
         expected = {
             Register.STATUS: Status.TRAP,
@@ -101,13 +89,14 @@ def test_the_lowest_of_the_first_slices_to_trap_is_reported():
             assert await read(ctx, host, address) == (value, OKAY)
         assert ctx.get(host.slice0_control.stop)
 
-    simulate(bench)
+    simulate(host, bench)
 
 
-def test_the_system_register_and_a_link_fault():
+def test_the_system_register_and_a_link_fault(simulate):
     """HOST-8, HOST-9."""
+    host = HostRegisters(CONFIG)
 
-    async def bench(ctx, host):
+    async def bench(ctx):
         assert await read(ctx, host, Register.LINK_TIMEOUT) == (2**20, OKAY)
         assert await write(ctx, host, Register.SYSTEM, 0xFF_0303) == OKAY
         assert await write(ctx, host, Register.SYSTEM, 0x0904, strobes=0b0001) == OKAY
@@ -123,4 +112,4 @@ def test_the_system_register_and_a_link_fault():
             assert await read(ctx, host, address) == (value, OKAY)
         assert ctx.get(host.slice0_control.stop)
 
-    simulate(bench)
+    simulate(host, bench)

@@ -7,7 +7,6 @@ group's node, and that node for all the children of the root.
 import struct
 
 from amaranth import Module
-from amaranth.sim import Simulator
 
 from tepin_hw.network.endpoint import Endpoint
 from tepin_hw.network.link import WORD_BYTES, join
@@ -70,7 +69,7 @@ async def cycles_until_done(ctx, endpoint, memory):
     raise AssertionError("the all-reduce did not finish")
 
 
-def test_an_all_reduce_over_64_slices_is_quick():
+def test_an_all_reduce_over_64_slices_is_quick(simulate):
     chip, endpoint = mirrored_chip()
     memory = bytearray(struct.pack(f"<{VALUES}f", *range(VALUES)))
 
@@ -80,8 +79,5 @@ def test_an_all_reduce_over_64_slices_is_quick():
         ctx.set(endpoint.cmd.valid, 1)
         assert await cycles_until_done(ctx, endpoint, memory) <= CYCLE_LIMIT
 
-    simulator = Simulator(chip)
-    simulator.add_clock(1e-9)
-    simulator.add_testbench(testbench)
-    simulator.run()
+    simulate(chip, testbench)
     assert list(struct.unpack(f"<{VALUES}f", memory)) == [WIDE.slices * value for value in range(VALUES)]

@@ -7,7 +7,6 @@ import random
 import struct
 
 import pytest
-from amaranth.sim import Simulator
 
 from tepin_hw.vector.beat import Path
 from tepin_hw.vector.lane import VectorLane
@@ -39,7 +38,7 @@ def nearest_code(values, x):
 
 
 @pytest.mark.parametrize("form", FORMATS, ids=lambda form: form.name)
-def test_quantiser_rounds_at_and_beside_every_code_and_tie(form):
+def test_quantiser_rounds_at_and_beside_every_code_and_tie(simulate, form):
     """Scales 0 and 3 make the small inputs FP32 subnormals."""
     values = magnitudes(form)
     ties = [(low + high) / 2 for low, high in itertools.pairwise(values)]
@@ -58,9 +57,7 @@ def test_quantiser_rounds_at_and_beside_every_code_and_tie(form):
         ctx.set(quantiser.scale, 255)
         assert ctx.get(quantiser.code) == 0
 
-    simulator = Simulator(quantiser)
-    simulator.add_testbench(bench)
-    simulator.run()
+    simulate(quantiser, bench, clocked=False)
 
 
 def special_function_cases():
@@ -79,7 +76,7 @@ def special_function_cases():
         yield VectorOp.VRSQRT, 4.0 ** int(n / 2), lambda x: 1 / math.sqrt(x), 0
 
 
-def test_special_functions_are_within_an_ulp_on_every_segment():
+def test_special_functions_are_within_an_ulp_on_every_segment(simulate):
     cases = list(special_function_cases())
     lane = VectorLane()
     results = []
@@ -95,10 +92,7 @@ def test_special_functions_are_within_an_ulp_on_every_segment():
                 results.append(value_of(ctx.get(lane.result)))
             await ctx.tick()
 
-    simulator = Simulator(lane)
-    simulator.add_clock(1e-9)
-    simulator.add_testbench(bench)
-    simulator.run()
+    simulate(lane, bench)
     for (op, x, function, ulps), result in zip(cases, results, strict=True):
         true = function(value_of(word_of(x)))
         ulp = 2.0 ** (math.frexp(true)[1] - 24)

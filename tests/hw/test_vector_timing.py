@@ -4,7 +4,6 @@ from collections import deque
 from dataclasses import dataclass
 
 import pytest
-from amaranth.sim import Simulator
 
 from tepin_hw.vector.unit import VectorUnit
 from tepin_spec.config import LINE_BYTES, PRESETS
@@ -56,7 +55,7 @@ async def run(ctx, unit, command, repeats=1):
 
 
 @pytest.fixture(scope="module")
-def runs():
+def runs(simulate):
     """Every run, from one simulation, since building it takes most of the time."""
     unit = VectorUnit(CONFIG)
     found = {}
@@ -70,10 +69,7 @@ def runs():
             found[name, "rows"] = await run(ctx, unit, command | {"m": ROWS})
             found[name, "commands"] = await run(ctx, unit, command | {"m": 1}, repeats=ROWS)
 
-    simulator = Simulator(unit)
-    simulator.add_clock(1e-9)
-    simulator.add_testbench(bench)
-    simulator.run()
+    simulate(unit, bench)
     return found
 
 
