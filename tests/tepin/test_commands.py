@@ -8,6 +8,8 @@ from pathlib import Path
 
 import pytest
 
+import tepin
+
 EXAMPLE = Path(__file__).parents[2] / "examples" / "allreduce.s"
 TINY = ("--config", "tiny")
 
@@ -56,6 +58,11 @@ def test_verify_exits_with_1_when_a_comparison_fails(cli, small_llama, tmp_path,
     assert json.loads((tmp_path / "report.json").read_text())["passed"] is False
 
 
+def test_verify_takes_one_comparison_by_name(small_llama, tmp_path):
+    result = tepin.verify(small_llama, config="tiny", only="fsim-rtl", out=tmp_path)
+    assert [item.id for item in result.comparisons if item.status == "passed"] == ["fsim-rtl"]
+
+
 def test_exec_runs_the_example_on_two_backends(cli):
     result = cli("exec", EXAMPLE, *TINY, "--backend", "rtl", "--against", "fsim-rtl", "--show", "total")
     assert result.returncode == 0
@@ -98,7 +105,7 @@ def test_disasm_lists_tile_instructions(cli):
 
 def test_doctor_names_each_tool(cli):
     tools = json.loads(cli("doctor", "--json").stdout)["tools"]
-    assert [tool["name"] for tool in tools] == ["verilator", "yosys", "icarus"]
+    assert [tool["name"] for tool in tools] == ["verilator", "yosys", "icarus", "libpython"]
     assert all(tool["version"] or tool["remedy"] for tool in tools)
 
 

@@ -1,9 +1,13 @@
 """`tepin ppa` as a user meets it."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
+
+import tepin
+from tepin_verif.ppa import Energy, read_energy_table
 
 ROOT = Path(__file__).parents[2]
 REMOTE = ("ppa", "--config", "tiny", "--ip", "remote")
@@ -13,6 +17,7 @@ def test_the_report_adds_up_and_names_source_lines(cli, tmp_path):
     done = cli(*REMOTE, "--out", tmp_path, "--json")
     report = json.loads(done.stdout)
     assert done.returncode == 0 and report == json.loads((tmp_path / "ppa.json").read_text())
+    assert report["config"] == tepin.load_config("tiny").to_dict() and report["token"] is None
     modules = report["modules"]
     for figure in ("cells", "flip_flops", "memory_bits", "gate_equivalents"):
         parts = (module["instances"] * module["size"][figure] for module in modules.values())
@@ -71,6 +76,16 @@ def test_bad_input_is_refused(cli, tmp_path, options, cause):
     assert done.returncode == 2 and cause in done.stderr and not (tmp_path / "out").exists()
 
 
+def test_the_summary_gives_each_parts_share_and_the_table_to_copy(cli, tmp_path, monkeypatch):
+    report = tepin.ppa(config="tiny", ip="remote", module="run_counter", out=tmp_path)
+    energy = Energy("mine", 4e-6, {"hbm": 3e-6, "clock": 1e-6}, {"tensor": 2e-6}, activity=None)
+    monkeypatch.setattr("tepin.api.ppa.ppa", lambda **_: replace(report, energy_estimate=energy))
+    lines = [" ".join(line.split()) for line in cli("ppa").stdout.splitlines()]
+    assert {"hbm 3.000 75.0%", "total with no gating 6.000 150.0%"} <= set(lines)
+    (table,) = (line.partition("copy of ")[2] for line in lines if "--energy-table" in line)
+    assert read_energy_table(table) == read_energy_table()
+
+
 @pytest.mark.parametrize("position", [-1, 2048])
 def test_a_position_outside_the_models_context_is_refused(cli, small_llama, tmp_path, position):
     done = cli("ppa", "--config", "tiny", "--model", small_llama, "--position", position, "--out", tmp_path)
@@ -81,7 +96,9 @@ def test_a_position_outside_the_models_context_is_refused(cli, small_llama, tmp_
 def test_a_tokens_energy_follows_its_weights_and_gating_saves_some(cli, small_llama, tmp_path):
     def estimate(precision):
         options = ("--model", small_llama, "--precision", precision, "--position", 16, "--out", tmp_path)
-        return json.loads(cli("ppa", "--config", "small", *options, "--json").stdout)["energy_estimate"]
+        report = json.loads(cli("ppa", "--config", "small", *options, "--json").stdout)
+        assert report["token"] == {"model": str(small_llama), "precision": precision, "position": 16}
+        return report["energy_estimate"]
 
     wide, narrow = estimate("bf16"), estimate("mxfp4")
     assert wide["parts"]["hbm"] > narrow["parts"]["hbm"] > 0

@@ -50,15 +50,20 @@ def verilate(job: Job, title: str, progress: Progress) -> Path:
     flags = [*job.flags, *_COMMON_FLAGS, *(["--trace-fst"] if job.waves else []), "--top-module", job.top]
 
     def make(scratch: Path) -> Path:
-        progress(f"compiling {title} with Verilator {verilator.version}")
+        def remind() -> None:
+            done = sum(1 for _ in scratch.rglob("*.o"))
+            progress(f"still compiling {title}" + f"; C++ files done: {done}" * bool(done))
+
+        how = f"{'with waves ' * job.waves}in Verilator {verilator.version}"
+        progress(f"compiling {title} {how}. It may take minutes, and is cached")
         write_sources(job.files, scratch)
         inputs = inputs_of(job.files, *_INPUT_SUFFIXES)
         env = _environment(verilator, scratch)
-        run_tool([verilator.path, *flags, "--Mdir", ".", "-o", "simulator", *inputs], scratch, env)
+        run_tool([verilator.path, *flags, "--Mdir", ".", "-o", "simulator", *inputs], scratch, env, remind)
         (rules,) = (path.name for path in scratch.glob("V*.mk") if not path.name.endswith(_INCLUDED_RULES))
         compiler_cache = "ccache" if verilator.companion("ccache") else ""
         options = ["-s", f"-j{tools_at_once()}", "-f", rules, f"OBJCACHE={compiler_cache}"]
-        run_tool(["make", *options, *job.make_variables], scratch, env)
+        run_tool(["make", *options, *job.make_variables], scratch, env, remind)
         return scratch / "simulator"
 
     key = digest(dict(job.files), flags, job.make_variables, verilator.path, verilator.version)

@@ -1,7 +1,7 @@
 """Runs a program on the reference slice, to learn what the core or slice under test must do."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from functools import partial
 from random import Random
 from typing import NamedTuple
 
@@ -9,7 +9,7 @@ from tepin_refmodel import checks, collective, endpoint, remote
 from tepin_refmodel.command import Command
 from tepin_refmodel.core import Core, Event, Fault, Halt, Issue, Load, Prefetch, Store, Wait
 from tepin_refmodel.memory import BusError, Region, Storage
-from tepin_refmodel.slice import Slice
+from tepin_refmodel.slice import run_slice
 from tepin_spec.config import LINE_BYTES, ChipConfig
 from tepin_spec.isa import Collective, Unit
 from tepin_spec.machine import Cause
@@ -42,14 +42,6 @@ class TracedCore(Core):
         del self.trace[self.retired :]  # GEN-3: a `wait` counts once
         self.trace.append(Executed(self.pc, word, self.x[word >> 15 & 31], self.x[word >> 20 & 31], self.k))
         return super().step()
-
-    def run_alone(self, entry: int, argument: int) -> Iterator[Event]:
-        """The events of a run in which no tile instruction has any effect."""
-        self.start(entry, argument)
-        event = None
-        while not isinstance(event, Halt | Fault):
-            if event := self.step():
-                yield event
 
 
 @dataclass(eq=False)
@@ -129,8 +121,7 @@ class _Recorder:
 
     def __init__(self, config: ChipConfig, program: Program, memory: SparseMemory, seat: Seat) -> None:
         self.program, self.memory = program, memory
-        self.slice = Slice(config, self)
-        self.slice.core = self.core = TracedCore(config, self, memory, seat)
+        self.core = TracedCore(config, self, memory, seat)
         self.reads: set[int] = set()
         self.writes: set[int] = set()
 
@@ -183,7 +174,7 @@ def predict(
     recorder = _Recorder(config, program, prediction.memory, seat)
     collectives, prediction.trace = 0, recorder.core.trace
     peer_fails = program.peer_fails
-    run = recorder.core.run_alone if program.hollow else recorder.slice.run
+    run = recorder.core.run if program.hollow else partial(run_slice, recorder.core)
     for event in run(program.entry, program.argument):
         if isinstance(event, Prefetch):
             prediction.prefetches |= {(line, event.stream) for line in event.region.lines(config.hbm_bytes)}
