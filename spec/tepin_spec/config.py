@@ -83,9 +83,7 @@ class ChipConfig:
                 raise InputError(f"{key} must be true or false, not {value!r}")
         low, high = _CLOCK_MHZ
         if type(self.clock_mhz) not in (int, float) or not low <= self.clock_mhz <= high:
-            raise InputError(
-                f"clock_mhz must be a positive number from {low} to {high}, not {self.clock_mhz!r}"
-            )
+            raise InputError(f"clock_mhz must be a number from {low} to {high}, not {self.clock_mhz!r}")
 
     @property
     def slices(self) -> int:
@@ -127,7 +125,7 @@ class ChipConfig:
 
     @property
     def l1_banks(self) -> int:
-        """One for each busy port, four for each HBM port or one for 16 fills in flight, up to one a KiB."""
+        """Enough for the units' ports, for the HBM's ports and for the fills in flight, up to one a KiB."""
         busy_ports = self.tensor_units + self.vector_read_ports + self.vector_write_ports
         wanted = max(busy_ports, 4 * self.hbm_ports, self.lines_in_flight // 16)
         return min(1 << (wanted - 1).bit_length(), self.l1_kib)
@@ -139,7 +137,7 @@ class ChipConfig:
 
     @property
     def scale_up_packets(self) -> int:
-        """The requests that the scale-up port stores (ETH-5): 64 for each slice, as a power of two."""
+        """The requests that the scale-up port stores (ETH-5): 64 for each slice, and one for each chip."""
         return max(MAX_CHIPS, 64 << (self.slices - 1).bit_length())
 
     def to_dict(self) -> dict[str, Any]:
@@ -190,8 +188,10 @@ def config_from_dict(values: Mapping[str, Any]) -> ChipConfig:
     if not isinstance(base, str) or base not in PRESETS:
         raise InputError(f"base must be one of {', '.join(PRESETS)}, not {base!r}")
     known = [*PRESETS[base].to_dict(), "base", "version"]
-    for key in values:
+    for key, value in values.items():
         if key not in known:
+            if isinstance(value, dict):
+                raise InputError(f"a configuration has no tables. Take its keys out of {f'[{key}]'!r}.")
             nearest = difflib.get_close_matches(key.lower(), known, n=1, cutoff=0)[0]
             raise InputError(f"unknown key {key!r}; the nearest known key is {nearest!r}")
     return replace(PRESETS[base], **values)

@@ -229,7 +229,7 @@ class Program:
                 f"{config.hbm_bytes:,}. Raise hbm_mib."
             )
         if self.needs_e5m2 and not config.e5m2:
-            raise InputError("the program multiplies E5M2 operands, and the chip cannot. Set e5m2 = true.")
+            raise InputError("the program uses E5M2, and the chip cannot. Set e5m2 = true.")
 
     def load_into(self, machine: Machine) -> None:
         """Writes every segment to a system that the program fits."""

@@ -22,6 +22,7 @@ _OPERAND_LETTERS = {
     "broadcast": "r",
     "stream": "s",
     "scope": "c",
+    "uimm": "u",
 }
 _FIELD_STARTS = (7, 12, 15, 20, 25)
 
@@ -32,7 +33,7 @@ def _pattern(instruction: isa.Instruction) -> str:
     for operand in instruction.operands:
         for bit in range(32):
             if operand.mask >> bit & 1:
-                letters[bit] = _OPERAND_LETTERS.get(operand.name, "u" if operand is isa.UIMM else "i")
+                letters[bit] = _OPERAND_LETTERS.get(operand.name, "i")
     return "".join(letters[bit] + " " * (bit in _FIELD_STARTS) for bit in reversed(range(32)))
 
 
