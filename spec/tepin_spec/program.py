@@ -25,11 +25,6 @@ def check_chips(chips: int) -> None:
         raise InputError(f"the number of chips must be a whole number from 1 to {MAX_CHIPS}, not {chips!r}")
 
 
-def _chips_of(machine: Machine) -> int:
-    """A bench's stand-in for one chip's memory gives no count."""
-    return getattr(machine, "chips", 1)
-
-
 @dataclass(frozen=True)
 class Segment:
     """Bytes that the host writes to a slice's HBM before the first run (PROG-1)."""
@@ -121,7 +116,7 @@ class ModelInterface:
 
     def write_request(self, machine: Machine, rows: Sequence[Row]) -> None:
         request = self.encode_request(rows)
-        for index in range(_chips_of(machine) * machine.config.slices):
+        for index in range(machine.chips * machine.config.slices):
             machine.write(index, self.request_address, request)
 
     def read_argmax(self, machine: Machine, outputs: int) -> list[int]:
@@ -233,7 +228,7 @@ class Program:
 
     def load_into(self, machine: Machine) -> None:
         """Writes every segment to a system that the program fits."""
-        self.check_fits(machine.config, _chips_of(machine))
+        self.check_fits(machine.config, machine.chips)
         for index, image in enumerate(self.slices):
             for segment in image.segments:
                 machine.write(index, segment.address, segment.data)
