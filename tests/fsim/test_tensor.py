@@ -153,6 +153,15 @@ def test_bf16_subnormals_against_large_operands(rtl, rng):
     )
 
 
+@pytest.mark.parametrize("total", [*range(150, 158), 140, *range(351, 358), 381], ids="e_i={}".format)
+def test_bf16_products_near_the_ends_of_fp32(rtl, rng, total):
+    """fsim computes in FP32 while every `e_i` is from 154 to 354. Here the `e_i` are all alike."""
+    for e in (max(total - 254, 0), total // 2):
+        other = total - max(e, 1)
+        a, b = random_bf16(rng, 5, 12, (e, e + 1)), random_bf16(rng, 9, 12, (other, other + 1))
+        check(rtl, "mm.nt", a, b, random_d(rng, 5, 9))
+
+
 def test_bf16_special_values(rtl, rng):
     pool = np.uint16([0, 0x8000, 1, 0x3F80, 0xBF80, 0x7F7F, 0xFF7F] * 3 + [0x7F80, 0xFF80] * 2 + [0x7F81])
     d = rng.choice(np.float32([-0.0, 1, np.inf, -np.nan]), (40, 40))

@@ -53,7 +53,7 @@ def _lanewise(emit: Any) -> Any:
     return operation
 
 
-def _define_operator(symbol: Any, on_integers: str, on_floats: str = "") -> None:
+def _define_operator(symbol: Any, on_integers: str = "", on_floats: str = "") -> None:
     operation = _lanewise(
         lambda builder, is_float, x, y: getattr(builder, on_floats if is_float else on_integers)(x, y)
     )
@@ -65,13 +65,12 @@ def _define_operator(symbol: Any, on_integers: str, on_floats: str = "") -> None
 
 _define_operator(operator.add, "add", "fadd")
 _define_operator(operator.sub, "sub", "fsub")
-_define_operator(operator.mul, "mul", "fmul")
-_define_operator(operator.and_, "and_")
+_define_operator(operator.mul, on_floats="fmul")
+_define_operator(operator.truediv, on_floats="fdiv")
 _define_operator(operator.or_, "or_")
-_define_operator(operator.lshift, "shl")
-_define_operator(operator.rshift, "ashr")
 
-integer_max = _lanewise(lambda builder, _, x, y: builder.select(builder.icmp_signed(">", x, y), x, y))
+# Of floats. With a NaN it gives the second.
+maximum = _lanewise(lambda builder, _, x, y: builder.select(builder.fcmp_ordered(">", x, y), x, y))
 
 
 @intrinsic
@@ -102,15 +101,15 @@ def store(_typing: Any, target: Any, index: Any, value: Any) -> Any:
 
 @intrinsic
 def convert(_typing: Any, value: Any, element: Any) -> Any:
-    """To a float, rounding to nearest; to an integer, truncating. Between integers it only widens."""
+    """To a float, rounding to nearest; to an integer, from a float, truncating."""
     result = VectorType(element.instance_type)
     if value.is_float and result.is_float:
         name = "fpext" if result.element.bitwidth > value.element.bitwidth else "fptrunc"
     else:
-        name = "fptosi" if value.is_float else "sitofp" if result.is_float else "sext"
+        name = "fptosi" if value.is_float else "sitofp"
 
     def generate(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
-        return getattr(builder, name)(args[0], context.get_value_type(result))
+        return args[0] if result == value else getattr(builder, name)(args[0], context.get_value_type(result))
 
     return result(value, element), generate
 
@@ -127,11 +126,10 @@ def reinterpret(_typing: Any, value: Any, element: Any) -> Any:
 
 @intrinsic
 def where_less(_typing: Any, left: Any, right: Any, then: Any, otherwise: Any) -> Any:
-    """`then` where `left < right`, which is false with a NaN. `right` and `then` may be scalars."""
+    """`then` where `left < right` as floats, so not with a NaN. `right` and `then` may be scalars."""
 
     def generate(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
-        compare = builder.fcmp_ordered if left.is_float else builder.icmp_signed
-        less = compare("<", args[0], _splat(context, builder, args[1], right, left))
+        less = builder.fcmp_ordered("<", args[0], _splat(context, builder, args[1], right, left))
         return builder.select(less, _splat(context, builder, args[2], then, otherwise), args[3])
 
     return otherwise(left, right, then, otherwise), generate

@@ -13,7 +13,7 @@ from ..state import SCRATCH_BYTES, A, B, D
 from .checks import ACCUMULATES, B_IS_K_BY_N
 from .primitives import Pointer, Record, compiled, f32_from_bits, inlined, pointer, result_bits
 from .simd import LANES
-from .tensor_bf16 import decode_bf16, multiply_groups
+from .tensor_bf16 import decode_bf16, fits_fp32, multiply_groups, multiply_wide_groups
 from .tensor_mx import decode_mx, multiply_block_pairs, multiply_blocks, multiply_wide_blocks
 
 BAND_ROWS = 128
@@ -24,7 +24,7 @@ ROW_PADDING = 8  # keeps a band's rows out of each other's cache sets
 
 # Offsets in the scratch space. Each area holds a band of binary64 with its padding.
 AREA = SCRATCH_BYTES // 8 - 1024
-ACCUMULATORS, BAND, PANEL, BAND_M, BAND_E, PANEL_M, PANEL_E = (index * AREA for index in range(7))
+ACCUMULATORS, BAND, PANEL, BAND_POWERS, PANEL_POWERS = (index * AREA for index in range(5))
 
 
 @inlined
@@ -46,47 +46,59 @@ def _store_accumulators(tile: int, stride: int, rows: int, columns: int, accumul
                 d[column] = result_bits(accumulators[row * LANES + column])
 
 
+@inlined
+def _pitch(depth: int) -> int:
+    return depth + -depth % LANES + ROW_PADDING
+
+
 @compiled
-def _multiply_piece(core: Record, first_row: int, rows: int, first_k: int, depth: int) -> None:
-    """Adds to a band of D's rows the addends of one range of k."""
+def _multiply_bf16(core: Record, first_row: int, rows: int, first_k: int, depth: int, fresh: bool) -> None:
     d, a, b = core.slots[D], core.slots[A], core.slots[B]
-    hbm, scratch, one = core.hbm, core.scratch, np.int64(1)
+    hbm, scratch, pitch, one, lanes = core.hbm, core.scratch, _pitch(depth), np.int64(1), np.int64(LANES)
     accumulators = pointer(scratch + ACCUMULATORS, np.float32)
-    band, panel = pointer(scratch + BAND, np.float64), pointer(scratch + PANEL, np.float64)
-    band_planes = pointer(scratch + BAND_M, np.float32), pointer(scratch + BAND_E, np.int32)
-    panel_planes = pointer(scratch + PANEL_M, np.float32), pointer(scratch + PANEL_E, np.int32)
-    pitch = depth + -depth % LANES + ROW_PADDING
-    band_steps, panel_steps = (pitch, one), (one, np.int64(LANES))
+    band, panel = (scratch + BAND, scratch + BAND_POWERS), (scratch + PANEL, scratch + PANEL_POWERS)
     b_steps = (one, b.stride // 2) if core.operation & B_IS_K_BY_N else (b.stride // 2, one)
-    fresh = first_k == 0 and not core.operation & ACCUMULATES
 
-    if a.format == Format.BF16:
-        source = hbm + a.address + first_row * a.stride + 2 * first_k
-        decode_bf16(source, (a.stride // 2, one), rows, depth, band_steps, rows * pitch, *band_planes)
-    else:
-        decode_mx(hbm, a, first_row, rows, first_k, depth, band, band_steps)
-
+    source = hbm + a.address + first_row * a.stride + 2 * first_k
+    a_bounds = decode_bf16(source, (a.stride // 2, one), (rows, depth), band, (pitch, one), (rows, pitch))
     for column in range(0, core.n, LANES):
         columns = min(LANES, core.n - column)
         tile = hbm + d.address + first_row * d.stride + 4 * column
         _load_accumulators(tile, d.stride, rows, columns, fresh, accumulators)
-        if a.format == Format.BF16:
-            source = hbm + b.address + 2 * (column * b_steps[0] + first_k * b_steps[1])
-            decode_bf16(source, b_steps, columns, depth, panel_steps, pitch * LANES, *panel_planes)
-            multiply_groups(band_planes, rows, pitch, panel_planes, depth, accumulators)
+        source = hbm + b.address + 2 * (column * b_steps[0] + first_k * b_steps[1])
+        b_bounds = decode_bf16(source, b_steps, (columns, depth), panel, (one, lanes), (lanes, pitch))
+        if fits_fp32(a_bounds, b_bounds):
+            multiply_groups(band, rows, pitch, panel, depth, accumulators)
         else:
-            decode_mx(hbm, b, column, columns, first_k, depth, panel, panel_steps)
-            if a.format == Format.E2M1:
-                multiply_block_pairs(band, rows, pitch, panel, depth, accumulators)
-            elif b.format == Format.E2M1 or a.format == b.format == Format.E4M3:
-                multiply_blocks(band, rows, pitch, panel, depth, accumulators)
-            else:
-                multiply_wide_blocks(band, rows, pitch, panel, depth, accumulators)
+            multiply_wide_groups(band, rows, pitch, panel, depth, accumulators)
+        _store_accumulators(tile, d.stride, rows, columns, accumulators)
+
+
+@compiled
+def _multiply_mx(core: Record, first_row: int, rows: int, first_k: int, depth: int, fresh: bool) -> None:
+    d, a, b = core.slots[D], core.slots[A], core.slots[B]
+    hbm, scratch, pitch, one, lanes = core.hbm, core.scratch, _pitch(depth), np.int64(1), np.int64(LANES)
+    accumulators = pointer(scratch + ACCUMULATORS, np.float32)
+    band, panel = pointer(scratch + BAND, np.float64), pointer(scratch + PANEL, np.float64)
+
+    decode_mx(hbm, a, first_row, rows, first_k, depth, band, (pitch, one))
+    for column in range(0, core.n, LANES):
+        columns = min(LANES, core.n - column)
+        tile = hbm + d.address + first_row * d.stride + 4 * column
+        _load_accumulators(tile, d.stride, rows, columns, fresh, accumulators)
+        decode_mx(hbm, b, column, columns, first_k, depth, panel, (one, lanes))
+        if a.format == Format.E2M1:
+            multiply_block_pairs(band, rows, pitch, panel, depth, accumulators)
+        elif b.format == Format.E2M1 or a.format == b.format == Format.E4M3:
+            multiply_blocks(band, rows, pitch, panel, depth, accumulators)
+        else:
+            multiply_wide_blocks(band, rows, pitch, panel, depth, accumulators)
         _store_accumulators(tile, d.stride, rows, columns, accumulators)
 
 
 @inlined
 def run_tensor(core: Record) -> None:
+    """Each piece adds to a band of D's rows the addends of one range of k."""
     if core.k == 0 and core.operation & ACCUMULATES:
         return
     for first_row in range(0, core.m, BAND_ROWS):
@@ -95,4 +107,8 @@ def run_tensor(core: Record) -> None:
         for first_k in range(0, max(core.k, 1), depth):
             if core.abandon:
                 return
-            _multiply_piece(core, first_row, rows, first_k, min(depth, core.k - first_k))
+            fresh = first_k == 0 and not core.operation & ACCUMULATES
+            if core.slots[A].format == Format.BF16:
+                _multiply_bf16(core, first_row, rows, first_k, min(depth, core.k - first_k), fresh)
+            else:
+                _multiply_mx(core, first_row, rows, first_k, min(depth, core.k - first_k), fresh)
