@@ -3,12 +3,11 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
-from tepin_spec.isa import TILE_INSTRUCTIONS, Collective, Format, RemoteOp, Slot, TensorOp, Unit
+from tepin_spec.isa import Collective, Format, RemoteOp, Slot, TensorOp, Unit
 
 from .collectives import header_of
+from .reports import mnemonic
 from .state import Core, RegionState
-
-_NAMES = [(each.mask, each.match, each.name) for each in TILE_INSTRUCTIONS]
 
 
 @dataclass(frozen=True)
@@ -44,9 +43,8 @@ class TileEvent:
     `reads` and `writes` are exactly the bytes touched, with no empty region. A source that was `d` itself
     has already been overwritten.
 
-    Those two are in the memory of `slice`. A remote instruction also touches `peer_reads` and `peer_writes`
-    in that of `peer`, which is counted through the system too. Its slots' columns are bytes. A flag is the
-    last of `peer_writes`, and its value is the stride of slot `c`.
+    Those two are in the memory of `slice`, so they leave out what a remote instruction touches in `peer`,
+    which is counted through the system too. Its slots' columns are bytes.
     """
 
     slice: int
@@ -59,13 +57,10 @@ class TileEvent:
     reads: tuple[Region, ...]
     writes: tuple[Region, ...]
     peer: int | None = None
-    peer_reads: tuple[Region, ...] = ()
-    peer_writes: tuple[Region, ...] = ()
 
     @property
     def name(self) -> str:
-        """The mnemonic."""
-        return next(name for mask, match, name in _NAMES if self.word & mask == match)
+        return mnemonic(self.word)
 
 
 Observer = Callable[[TileEvent], None]
@@ -97,10 +92,9 @@ def event_of(core: Core) -> TileEvent:
 
     instruction = core.index, core.pc, core.word, core.m, core.n, core.k, slots
     if core.unit == Unit.REMOTE:  # GEN-1
-        source, flag = (tuple(_regions(core.slots[index].elements)) for index in (Slot.A, Slot.C))
         if core.operation == RemoteOp.GET:
-            return TileEvent(*instruction, (), tuple(writes), core.peer, peer_reads=source)
-        return TileEvent(*instruction, source, (), core.peer, peer_writes=(*writes, *flag))
+            return TileEvent(*instruction, (), tuple(writes), core.peer)
+        return TileEvent(*instruction, tuple(_regions(core.slots[Slot.A].elements)), (), core.peer)
     if core.unit == Unit.TENSOR and core.operation in (TensorOp.MMA_NT, TensorOp.MMA_NN):
         reads += writes
     elif core.unit == Unit.COLLECTIVE and writes:  # NET-2

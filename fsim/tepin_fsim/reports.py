@@ -1,5 +1,6 @@
-"""The words for slices, accesses and waits in fsim's errors."""
+"""The words for instructions, slices, accesses and waits."""
 
+import functools
 from collections.abc import Sequence
 from itertools import groupby
 
@@ -15,6 +16,12 @@ _TOUCHES = {
     Touch.RAISING_FLAG: "flag write",
     Touch.LOWERING_FLAG: "lowering flag write",
 }
+
+
+@functools.cache
+def mnemonic(word: int) -> str:
+    """Of a legal instruction."""
+    return next(each.name for each in INSTRUCTIONS.values() if word & each.mask == each.match)
 
 
 def _ranges(noun: str, numbers: Sequence[int]) -> str:
@@ -54,5 +61,4 @@ def describe_collective(header: Header) -> str:
 
 
 def describe_access(core: Core, touch: Touch, pc: int, word: int) -> str:
-    name = next(each.name for each in INSTRUCTIONS.values() if word & each.mask == each.match)
-    return f"the {_TOUCHES[touch]} by {name_slices(core)} ({name} at pc {pc:#010x})"
+    return f"the {_TOUCHES[touch]} by {name_slices(core)} ({mnemonic(word)} at pc {pc:#010x})"

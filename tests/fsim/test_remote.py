@@ -63,10 +63,10 @@ def test_put_and_get_copy_unaligned_runs_and_are_observed(system, code):
     assert system.chip.registers(3)[7] == 0x8000_0001
     assert system.chip.instructions(3) == 9  # GEN-3: the wait counts once
 
-    assert [(e.name, e.peer, e.reads, e.writes, e.peer_reads, e.peer_writes) for e in events] == [
-        ("put", 3, (Region(0x1001, 5, 2, 3),), (), (), (Region(0x2002, 4, 2, 3),)),
-        ("get", 3, (), (Region(0x3001, 6, 2, 5),), (Region(0x2001, 3, 2, 5),), ()),
-        ("put.flag", 3, (Region(0x1001, 0, 3, 1),), (), (), (Region(0x4001, 1, 3, 1), Region(FLAG, 0, 1, 4))),
+    assert [(e.name, e.peer, e.reads, e.writes) for e in events] == [
+        ("put", 3, (Region(0x1001, 5, 2, 3),), ()),
+        ("get", 3, (), (Region(0x3001, 6, 2, 5),)),
+        ("put.flag", 3, (Region(0x1001, 0, 3, 1),), ()),
     ]
     assert events[2].slots[Slot.C].stride == 0x8000_0001
 

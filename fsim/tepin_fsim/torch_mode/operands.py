@@ -12,6 +12,7 @@ from tepin_spec.isa import Format
 from ..state import SlotState
 from .numbers import dequantise, narrow
 
+_CACHE_BYTES = 1 << 30
 _ENTRY_BYTES = 1024  # what Python and PyTorch add to an entry of the cache
 
 
@@ -26,8 +27,8 @@ class DecodedCache:
     A model's weights come round in a cycle, which would defeat eviction, so a full cache takes no new place.
     """
 
-    def __init__(self, capacity: int = 1 << 30) -> None:
-        self._room = capacity
+    def __init__(self) -> None:
+        self._room = _CACHE_BYTES
         self._entries: dict[Hashable, tuple[bytes, bytes, Tensor]] = {}
 
     def dequantise(self, data: Tensor, scales: Tensor, element: Format, columns: int) -> Tensor:
