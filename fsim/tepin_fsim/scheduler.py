@@ -235,6 +235,6 @@ class Scheduler:
         if late := stopped(Stop.LIMIT):
             raise ChipError(
                 f"{name_slices(late[0])} has not halted after {late[0].max_instructions} instructions: "
-                f"{places}. Look for an endless loop, or raise max_instructions."
+                f"{places}. Look for an endless loop, or raise the limit."
             )
         raise ChipError(f"deadlock (GEN-8): {places}. Look for a missing put.flag, or for waits in a cycle.")

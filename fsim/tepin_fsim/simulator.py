@@ -16,10 +16,9 @@ from .memory import SliceMemory
 from .network import Network
 from .observer import Observer, event_of
 from .scheduler import Scheduler
-from .state import WORD_MASK, Core
+from .state import ARGUMENT_REGISTER, WORD_MASK, Core
 
 _NO_LIMIT = (1 << 63) - 1
-_ARGUMENT_REGISTER = 10  # ISA-2
 
 
 def _default_threads() -> int:
@@ -176,7 +175,7 @@ class Simulator:
             watched=self._sorted_watched.ctypes.data,
             watched_count=-1 if watches_all else len(self._sorted_watched),
         )
-        core.x[_ARGUMENT_REGISTER] = argument
+        core.x[ARGUMENT_REGISTER] = argument
         return core
 
     def _notify(self, core: Core) -> None:

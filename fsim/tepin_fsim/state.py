@@ -10,6 +10,7 @@ MAGNITUDE_MASK = 0x7FFF_FFFF
 INFINITY_BITS = 0x7F80_0000
 NAN_BITS = 0x7FC0_0000  # NUM-2
 SCRATCH_BYTES = 4 << 20
+ARGUMENT_REGISTER = 10  # ISA-2
 D, A, B, C = (int(slot) for slot in isa.Slot)
 
 
@@ -48,22 +49,23 @@ class Touch(IntEnum):
     LOWERING_FLAG = 4
 
 
-def _integers(names: str, kind: type = c_int64) -> list[tuple[str, type]]:
+def integers(names: str, kind: type = c_int64) -> list[tuple[str, type]]:
+    """Fields of a `Structure`."""
     return [(name, kind) for name in names.split()]
 
 
 class RegionState(Structure):
     """TILE-4: `rows` runs of `bytes` bytes, `stride` apart. An empty one has no rows."""
 
-    _fields_ = _integers("address stride rows bytes")
+    _fields_ = integers("address stride rows bytes")
 
 
 class SlotState(Structure):
     """A slot (TILE-1), and its part in the instruction that was checked last."""
 
     _fields_ = (
-        *_integers("address stride format broadcast stream scale_address scale_stride"),
-        *_integers("used rows columns"),
+        *integers("address stride format broadcast stream scale_address scale_stride"),
+        *integers("used rows columns"),
         ("elements", RegionState),
         ("scales", RegionState),
     )
@@ -73,9 +75,9 @@ class Access(Structure):
     """A region that the slice `owner` touched at its own `time`. One with no rows has been superseded."""
 
     _fields_ = (
-        *_integers("address stride"),
-        *_integers("rows bytes touch owner time next_unseen", c_int32),
-        *_integers("pc word", c_uint32),
+        *integers("address stride"),
+        *integers("rows bytes touch owner time next_unseen", c_int32),
+        *integers("pc word", c_uint32),
     )
 
 
@@ -87,7 +89,7 @@ class LogState(Structure):
     be ordered after. The log needs room made once `count` reaches `limit`.
     """
 
-    _fields_ = _integers("entries count limit table mask unseen")
+    _fields_ = integers("entries count limit table mask unseen")
 
 
 class Core(Structure):
@@ -97,21 +99,21 @@ class Core(Structure):
         # What a program sees.
         ("x", c_int64 * 32),
         ("slots", SlotState * len(isa.Slot)),
-        *_integers("pc mscratch k"),
+        *integers("pc mscratch k"),
         # The system, through which `index` counts.
-        *_integers("index chips groups group_size hbm_bytes e5m2"),
+        *integers("index chips groups group_size hbm_bytes e5m2"),
         # Host addresses: the HBM, a byte for each of its words that is `epoch` if this run wrote the word
         # (MEM-4), and working space.
-        *_integers("hbm written epoch scratch"),
+        *integers("hbm written epoch scratch"),
         # The last tile instruction. `members` is the R of a collective, and `peer` is an `index`.
-        *_integers("word unit operation m n members peer"),
+        *integers("word unit operation m n members peer"),
         # When to return. `watched` is the host address of sorted PCs; a count of -1 watches every PC.
-        *_integers("computes retired max_instructions work pause_at abandon watched watched_count"),
+        *integers("computes retired max_instructions work pause_at abandon watched watched_count"),
         # For GEN-7: the host address of the slice's vector clock, or 0 in a run that needs none, and the
         # accesses to its memory.
-        *_integers("clock"),
+        *integers("clock"),
         ("own_log", LogState),
         ("foreign_log", LogState),
         # The detail of a stop. A race has a byte, and the host addresses of two accesses.
-        *_integers("cause undefined race_byte race_earlier race_later"),
+        *integers("cause undefined race_byte race_earlier race_later"),
     )

@@ -177,10 +177,29 @@ def test_faults_are_reported(code):
         timed(read(code(), ONE.hbm_bytes - 4, 8))
     with pytest.raises(ChipError, match=r"deadlocked .* waits for a flag"):
         timed(code().wait(FLAG, 1))
-    with pytest.raises(ChipError, match=r"deadlocked .* waits for a collective"):
-        timed(all_reduce(code(), 4), all_reduce(code(), 8), config=FOUR)
     with pytest.raises(ChipError, match="has not halted after 1,000 instructions"):
         timed(code().op("jal"), max_instructions=1000)
+
+
+def test_collectives_match_by_their_whole_header(code):
+    """NET-4."""
+
+    def collective(name, n, k):
+        return code().slot("a", X, 0).slot("d", Y, 0).tile(name, 1, n, k)
+
+    assert timed(collective("allreduce.sum", 4, 0), collective("allreduce.sum", 4, 1), config=FOUR).cycles
+    for n, k in ((8, 0), (4, 1)):
+        with pytest.raises(ChipError, match=r"do not match .* waits for a collective"):
+            timed(collective("broadcast", 4, 0), collective("broadcast", n, k), config=FOUR)
+
+
+def test_only_a_word_that_the_same_run_wrote_may_not_run(code):
+    """MEM-4. With an argument, the program writes an `ecall`. It jumps there unless the argument is 1."""
+    work = code().op("beq", rs1=10, imm=24).store(0x400, encode("ecall")).li(7, 1)
+    model = TimingModel(program_of(work.op("beq", rs1=10, rs2=7, imm=8).op("jalr", imm=0x400)))
+    assert model.run(1).cycles and model.run(0).cycles
+    with pytest.raises(ChipError, match="runs a word that it wrote, at pc 0x00000400"):
+        model.run(2)
 
 
 def test_a_prefetch_ignores_what_lies_past_the_hbm(code):

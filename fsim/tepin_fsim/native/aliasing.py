@@ -5,7 +5,7 @@ import numpy as np
 from tepin_spec.isa import Collective, RemoteOp, Unit, VectorOp
 
 from ..state import A, C, D, Undefined
-from .checks import OPERATION_MASK, region_end
+from .checks import is_collective, region_end
 from .primitives import Record, compiled, inlined, pointer
 
 
@@ -30,14 +30,9 @@ def _overlaps(written: Record, offset: int, size: int, other: Record, other_size
 
 
 @inlined
-def _is_collective(core: Record, operation: Collective) -> bool:
-    return core.unit == Unit.COLLECTIVE and core.operation & OPERATION_MASK == operation
-
-
-@inlined
 def shares_of_d(core: Record) -> tuple[int, int, int]:
     """The count, pitch and size in bytes of the parts that are written of each row of `d` (NET-2)."""
-    if _is_collective(core, Collective.ALLGATHER):
+    if is_collective(core, Collective.ALLGATHER):
         return core.members, 4 * core.k, 4 * core.n
     return 1, 0, core.slots[D].elements.bytes
 
@@ -45,7 +40,7 @@ def shares_of_d(core: Record) -> tuple[int, int, int]:
 @inlined
 def reads_sources(core: Record) -> bool:
     """NET-2: only the root of a broadcast does."""
-    return not _is_collective(core, Collective.BROADCAST) or core.index % core.members == core.k
+    return not is_collective(core, Collective.BROADCAST) or core.index % core.members == core.k
 
 
 @inlined
@@ -54,7 +49,7 @@ def _is_exempt(core: Record, source: Record) -> bool:
     if not reads_sources(core):
         return True
     element_wise = core.unit == Unit.VECTOR and core.operation < VectorOp.VREDSUM.value
-    in_place = core.unit == Unit.COLLECTIVE and not _is_collective(core, Collective.ALLGATHER)
+    in_place = core.unit == Unit.COLLECTIVE and not is_collective(core, Collective.ALLGATHER)
     d = core.slots[D]
     return (
         (element_wise or in_place)

@@ -54,12 +54,17 @@ def is_reduction(operation: int) -> bool:
 
 
 @inlined
+def is_collective(core: Record, operation: Collective) -> bool:
+    return core.unit == Unit.COLLECTIVE and core.operation & OPERATION_MASK == operation
+
+
+@inlined
 def _allowed(core: Record, index: int) -> int:
     """What the instruction allows in a slot, or 0 if it ignores the slot."""
     if core.unit == Unit.VECTOR:
         return VECTOR_OPERANDS[core.operation, index]
     if core.unit == Unit.COLLECTIVE:  # NET-2
-        return F32 if index <= A and core.operation & OPERATION_MASK != Collective.BARRIER else 0
+        return F32 if index <= A and not is_collective(core, Collective.BARRIER) else 0
     if index in (D, C):  # TU-2
         return F32 if index == D else 0
     if core.operation & B_IS_K_BY_N:
@@ -79,11 +84,7 @@ def _shape(core: Record, index: int) -> tuple[int, int]:
         return (core.k, core.n) if core.operation & B_IS_K_BY_N else (core.n, core.k)
     if index == D and core.unit == Unit.VECTOR and is_reduction(core.operation):
         return core.m, 1
-    if (
-        index == D
-        and core.unit == Unit.COLLECTIVE
-        and core.operation & OPERATION_MASK == Collective.ALLGATHER
-    ):
+    if index == D and is_collective(core, Collective.ALLGATHER):
         return core.m, (core.members - 1) * core.k + core.n
     return core.m, core.n
 
@@ -92,11 +93,9 @@ def _shape(core: Record, index: int) -> tuple[int, int]:
 def _sizes_are_bad(core: Record) -> bool:
     if max(core.m, core.n) > MAX_DIMENSION:
         return True
-    operation = core.operation & OPERATION_MASK
-    if core.unit == Unit.COLLECTIVE and operation == Collective.BROADCAST:
+    if is_collective(core, Collective.BROADCAST):
         return core.k >= core.members
-    gathers = core.unit == Unit.COLLECTIVE and operation == Collective.ALLGATHER
-    return (gathers or core.unit == Unit.TENSOR) and core.k > MAX_DIMENSION
+    return (core.unit == Unit.TENSOR or is_collective(core, Collective.ALLGATHER)) and core.k > MAX_DIMENSION
 
 
 @inlined
@@ -146,12 +145,10 @@ def check_operands(core: Record) -> Cause:
     """Gives each slot its shape and regions, and makes the checks of TILE-5 in their order."""
     if core.unit == Unit.REMOTE:
         return _check_remote(core)
-    if (
-        core.operation >> SCOPE_SHIFT == Scope.SYSTEM and core.unit == Unit.COLLECTIVE and core.chips > 1
-    ):  # NET-1
+    scope = core.operation >> SCOPE_SHIFT
+    if core.unit == Unit.COLLECTIVE and scope == Scope.SYSTEM and core.chips > 1:  # NET-1
         return Cause.BAD_OPERAND
-    in_group = core.operation >> SCOPE_SHIFT == Scope.GROUP
-    core.members = core.group_size * (1 if in_group else core.groups)
+    core.members = core.group_size * (1 if scope == Scope.GROUP else core.groups)
     if _sizes_are_bad(core):
         return Cause.BAD_OPERAND
 

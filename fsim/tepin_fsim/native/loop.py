@@ -1,16 +1,12 @@
 """The fetch-execute loop, and the few other compiled functions that Python calls."""
 
 import functools
-import hashlib
 from collections.abc import Callable
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 from numba import njit
 
-import tepin_spec.isa
-import tepin_spec.machine
 from tepin_spec.isa import Unit
 from tepin_spec.machine import Cause
 
@@ -18,7 +14,7 @@ from ..state import WORD_MASK, Stop, Touch, Undefined
 from .accesses import index_log, note_operands, note_scalar
 from .aliasing import find_overlap, mark_written
 from .checks import check_operands
-from .primitives import Record, core_at, inlined, pointer
+from .primitives import Record, core_at, inlined, pointer, source_digest
 from .reach import reaches_network
 from .remote import run_remote
 from .scalar import run_scalar
@@ -43,14 +39,6 @@ def _work(core: Record) -> int:
     return 16 + core.m * core.n * (1 + core.k // 16 if core.unit == Unit.TENSOR else 1) // 4
 
 
-def _source_digest() -> str:
-    here = Path(__file__).parent
-    shared = [here.parent / "state.py", here.parent / "formats.py"]
-    shared += [Path(tepin_spec.isa.__file__), Path(tepin_spec.machine.__file__)]
-    files = [*sorted(here.glob("*.py")), *shared]
-    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
-
-
 class Native(NamedTuple):
     """The compiled functions. Each takes the host addresses of `Core`s."""
 
@@ -64,11 +52,10 @@ class Native(NamedTuple):
 @functools.cache
 def compile_loop() -> Native:
     """From Numba's cache if they are there. Those that only the general network needs load at first use."""
-    digest = _source_digest()
+    digest = source_digest()
 
     def advance(address: int) -> int:
-        # Numba's cache watches only this file, but its key holds the values of a closure.
-        _ = digest
+        _ = digest  # part of the cache's key
         core = core_at(address)
         while True:
             stop = run_scalar(core)

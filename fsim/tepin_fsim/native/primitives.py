@@ -4,23 +4,38 @@ Pointers stand in for arrays because they cost no reference count and no test fo
 Every access is inside a range that ISA-6 or TILE-5 has checked.
 """
 
+import hashlib
+from collections.abc import Iterable
+from ctypes import Structure
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numba import from_dtype, njit, types
 from numba.extending import intrinsic
 
+from tepin_spec import config, isa, machine
+
 from ..state import NAN_BITS, Access, Core
 
 Pointer = Any
 Record = Any
 
-# Only the functions of `loop` are called from Python and cached; they hold the code of all the others.
+# Python calls and caches only the functions of a `loop` module, which hold the code of all the others.
 compiled = njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, error_model="numpy")
 inlined = njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, error_model="numpy", forceinline=True)
 
-_CORE = from_dtype(np.dtype(Core))
-_ACCESS = from_dtype(np.dtype(Access))
+
+def source_digest(more: Iterable[Path] = ()) -> str:
+    """Of all that this package is compiled from, and of the files `more`.
+
+    Numba's cache watches only a function's own file, but its key holds the values of a closure. So each
+    cached function closes over this digest.
+    """
+    here = Path(__file__).parent
+    files = [*here.glob("*.py"), here.parent / "state.py", here.parent / "formats.py", *more]
+    files += [Path(str(module.__file__)) for module in (config, isa, machine)]
+    return hashlib.sha256(b"".join(sorted(file.read_bytes() for file in files))).hexdigest()
 
 
 def _from_address(context: Any, builder: Any, signature: Any, args: Any) -> Any:
@@ -37,14 +52,13 @@ def pointer(_typing: Any, address: Any, element: Any) -> Any:
     return types.CPointer(element.instance_type)(types.int64, element), _from_address
 
 
-@intrinsic
-def core_at(_typing: Any, address: Any) -> Any:
-    return _CORE(types.int64), _from_address
+def record_at(structure: type[Structure]) -> Any:
+    """A compiled function from a host address to the record there."""
+    record = from_dtype(np.dtype(structure))
+    return intrinsic(lambda _typing, address: (record(types.int64), _from_address))
 
 
-@intrinsic
-def access_at(_typing: Any, address: Any) -> Any:
-    return _ACCESS(types.int64), _from_address
+core_at, access_at = record_at(Core), record_at(Access)
 
 
 @intrinsic

@@ -1,28 +1,18 @@
 """The event loop."""
 
 import functools
-import hashlib
 from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
 from numba import njit
 
-import tepin_spec.isa
-import tepin_spec.machine
-
-from ..native.primitives import Record, inlined
+from ..native.primitives import Record, inlined, source_digest
 from .cache import clear
 from .core import ledger_row, run_core
 from .ledger import note_cycles
 from .network import sampled
-from .state import (
-    NEVER,
-    REMOTE,
-    Outcome,
-    Slice,
-    slice_at,
-)
+from .state import NEVER, REMOTE, Outcome, Slice, slice_at
 from .units import run_beat
 from .window import run_window
 
@@ -56,24 +46,14 @@ def _run_slice(s: Record, others_at: float) -> int:
     return _EVENTS_PER_CALL
 
 
-def _digest() -> str:
-    """Of all that the loop is compiled from. The constants count by name, since their values are data."""
-    here = Path(__file__).parent
-    files = {*here.glob("*.py"), *here.parent.glob("native/*.py"), here.parent / "state.py"}
-    files |= {Path(tepin_spec.isa.__file__), Path(tepin_spec.machine.__file__)}
-    files -= {here / name for name in _NOT_COMPILED}
-    sources = sorted(file.read_bytes() for file in files)
-    return hashlib.sha256(b"".join(sources) + repr(np.dtype(Slice)).encode()).hexdigest()
-
-
 @functools.cache
 def compile_loop() -> Callable[[int, int], int]:
     """A function of the sampled slices' host address and their number, which gives an `Outcome`."""
-    digest = _digest()
+    sources = (file for file in Path(__file__).parent.glob("*.py") if file.name not in _NOT_COMPILED)
+    digest = source_digest(sources), repr(np.dtype(Slice))  # a constant's name counts, and its value is data
 
     def advance(address: int, count: int) -> int:
-        # Numba's cache watches only this file, but its key holds the values of a closure.
-        _ = digest
+        _ = digest  # part of the cache's key
         first, events = slice_at(address), 0
         while events < _EVENTS_PER_CALL:
             s, others_at = first, NEVER

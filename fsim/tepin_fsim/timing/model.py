@@ -13,9 +13,9 @@ from tepin_spec.isa import Unit
 from tepin_spec.machine import Activity, Cause, Trap
 from tepin_spec.program import Program, Row
 
-from ..memory import sparse_zeros
+from ..memory import SliceMemory, sparse_zeros
 from ..reports import describe_places, name_slices
-from ..state import WORD_MASK, Stop
+from ..state import ARGUMENT_REGISTER, WORD_MASK, Stop
 from .cache import LISTS
 from .constants import FITTED, MEASURED, Fitted
 from .loop import compile_loop
@@ -49,7 +49,8 @@ class _Storage:
     """What a slice's state points to. Weights are left out, since no scalar code reads them."""
 
     def __init__(self, own: SampledSlice, config: ChipConfig, chip: Chip) -> None:
-        self.hbm, self.written = sparse_zeros(config.hbm_bytes), sparse_zeros(config.hbm_bytes // 4)
+        self.memory = SliceMemory(config.hbm_bytes)
+        self.hbm = self.memory.hbm
         self.table = sparse_zeros(4 * (config.hbm_bytes // LINE_BYTES >> chip.page_shift))
         self.pages = np.empty((LISTS + math.ceil(chip.l1_share * chip.l1_lines) + 2) * PAGE_BYTES, np.uint8)
         self.ranges = np.array(
@@ -126,15 +127,14 @@ class TimingModel:
             raise InputError(f"argument must be from 0 to {WORD_MASK:#x}, not {argument!r}")
         self._reset()
         for s in self._slices:
-            s.core.x[10] = argument
+            s.core.x[ARGUMENT_REGISTER] = argument
         return self._finish()
 
     def _prepare(self, s: Slice, place: int) -> None:
         own, storage, config, core = self._sample[place], self._storage[place], self.config, s.core
         core.pc, core.index, core.chips = self.program.entry, own.index, self.program.chips
         core.groups, core.group_size = config.groups, config.slices_per_group
-        core.hbm_bytes, core.e5m2, core.epoch = config.hbm_bytes, config.e5m2, 1
-        core.hbm, core.written = storage.hbm.ctypes.data, storage.written.ctypes.data
+        core.hbm, core.hbm_bytes, core.e5m2 = storage.hbm.ctypes.data, config.hbm_bytes, config.e5m2
         s.cache.table, s.cache.pages = storage.table.ctypes.data, storage.pages.ctypes.data
         s.slices, s.places = addressof(self._slices), self._places.ctypes.data
         s.ledger = self._ledgers[place].ctypes.data
@@ -150,6 +150,9 @@ class TimingModel:
     def _reset(self) -> None:
         memmove(self._slices, self._at_start, sizeof(self._slices))
         self._ledgers.fill(0)
+        for s, storage in zip(self._slices, self._storage, strict=True):
+            storage.memory.next_epoch()  # MEM-4 is about one run
+            s.core.written, s.core.epoch = storage.memory.written.ctypes.data, storage.memory.epoch
 
     def _finish(self) -> StepTiming:
         while True:
@@ -168,13 +171,14 @@ class TimingModel:
         """With nothing else left to happen, a flag must come from outside the sample, and is not late."""
         waiting = [place for place, s in enumerate(self._slices) if s.awaits_flag]
         if not waiting or len(self._sample) == len(self._places):
+            what = "is deadlocked (GEN-8)" if waiting else "has collectives that do not match (NET-4)"
             places = [
                 (s.core, f"waits for {'a flag' if s.awaits_flag else 'a collective'} at pc {s.core.pc:#010x}")
                 for s in self._slices
                 if not s.halted
             ]
             raise ChipError(
-                f"the program is deadlocked (GEN-8): {describe_places(places)}. The timing model computes no "
+                f"the program {what}: {describe_places(places)}. The timing model computes no "
                 "tile result, so if fsim runs this program, its control depends on one."
             )
         place = min(waiting, key=lambda place: self._slices[place].now)
@@ -190,6 +194,5 @@ class TimingModel:
             return f"{name_slices(core)} runs a word that it wrote, at pc {core.pc:#010x} (MEM-4)"
         return (
             f"{name_slices(core)} has not halted after {core.max_instructions:,} instructions, and is at pc "
-            f"{core.pc:#010x}. Look for an endless loop, or for one that a tile result ends, "
-            "or raise max_instructions."
+            f"{core.pc:#010x}. Look for an endless loop, or for one that a tile result ends."
         )

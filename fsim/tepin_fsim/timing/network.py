@@ -6,8 +6,9 @@ so a copy to such a slice also comes back: the same bytes and flag arrive at the
 
 import numpy as np
 
-from tepin_spec.isa import SCOPE_SHIFT, RemoteOp, Scope
+from tepin_spec.isa import SCOPE_SHIFT, Collective, RemoteOp, Scope
 
+from ..native.checks import OPERATION_MASK
 from ..native.primitives import Record, compiled, inlined, pointer
 from .cache import access
 from .state import ENDPOINT, FLAGS_KEPT, NEVER, SLICE_BYTES, slice_at
@@ -26,7 +27,9 @@ def _wake(s: Record, other: Record, at: float) -> None:
 @compiled
 def join_collective(s: Record, entry: Record) -> None:
     """Holds the endpoint until every sampled member has sent the same header."""
-    s.header = 1 + (entry.code | entry.m << 8 | entry.n << 24)
+    operation = entry.code & OPERATION_MASK
+    uses_k = operation == Collective.ALLGATHER or operation == Collective.BROADCAST
+    s.header = 1 + (entry.code | entry.m << 8 | entry.n << 24 | (entry.k if uses_k else 0) << 40)
     s.arrived, s.stations[ENDPOINT].at = s.now, NEVER
     in_group = entry.code >> SCOPE_SHIFT == Scope.GROUP
     first, count = (s.group_first, s.group_count) if in_group else (s.chip_first, s.chip_count)

@@ -9,6 +9,7 @@ from tepin_spec.isa import MX_BLOCK, SCOPE_SHIFT, Collective, RemoteOp, Scope, V
 
 from ..native.checks import ACCUMULATES, B_IS_K_BY_N, OPERATION_MASK
 from ..native.primitives import Record, compiled, inlined
+from ..native.vector import PARTIAL_SUMS
 from .cache import ORDINARY, RESULT
 from .regions import copy_region, set_region
 from .state import (
@@ -27,7 +28,6 @@ from .state import (
 
 _LINE = np.int64(LINE_BYTES)  # no literal, for which Numba would compile a function again
 _WORDS_PER_LINE = LINE_BYTES // 4
-_SUM_PARTIALS = 64  # VU-3
 _PREFETCHES_PER_PORT = 32  # MEM-6
 _BEATS_IN_REACH = 3
 _SHORTEST_BEAT = 24  # in requests
@@ -96,7 +96,7 @@ def _plan_vector(chip: Record, station: Record, entry: Record) -> None:
     for index in range(A_ELEMENTS, REGIONS):
         reads += _accesses(own[index], _WORDS_PER_LINE * own[index].bits // 8)
     writes = _accesses(own[D_ELEMENTS], _LINE) + own[D_SCALES].rows * own[D_SCALES].bytes
-    columns = max(entry.n, _SUM_PARTIALS) if code == VectorOp.VREDSUM else entry.n
+    columns = max(entry.n, PARTIAL_SUMS) if code == VectorOp.VREDSUM else entry.n
     station.cycles = max(entry.m * _ceil(columns, chip.vector_lanes), writes / chip.vector_write_ports)
     station.requests = max(reads, writes)
     station.port_cycles = reads * chip.read_cycles / chip.vector_read_ports

@@ -4,17 +4,13 @@ import math
 from ctypes import Structure, c_double, c_int64, sizeof
 from dataclasses import fields
 from enum import IntEnum
-from typing import Any
-
-import numpy as np
-from numba import from_dtype, types
-from numba.extending import intrinsic
 
 from tepin_spec.config import LIMITS
 from tepin_spec.isa import Unit
 from tepin_spec.machine import Activity
 
-from ..state import Core
+from ..native.primitives import record_at
+from ..state import Core, integers
 from .constants import Fitted, Measured
 
 NEVER = math.inf
@@ -48,10 +44,6 @@ class Outcome(IntEnum):
     FAULT = 2  # some slice's `stop` says which
 
 
-def _integers(names: str) -> list[tuple[str, type]]:
-    return [(name, c_int64) for name in names.split()]
-
-
 def _times(names: str) -> list[tuple[str, type]]:
     return [(name, c_double) for name in names.split()]
 
@@ -60,9 +52,9 @@ class Chip(Structure):
     """The configuration's keys and derived sizes under their own names, and the constants."""
 
     _fields_ = (
-        *_integers("tensor_units tensor_lanes vector_lanes issue_window link_bytes_per_cycle prefetch"),
-        *_integers("tile_rows tile_columns vector_read_ports vector_write_ports hbm_ports hbm_latency"),
-        *_integers("lines_in_flight l1_banks l1_lines page_shift frame_beats packet_window"),
+        *integers("tensor_units tensor_lanes vector_lanes issue_window link_bytes_per_cycle prefetch"),
+        *integers("tile_rows tile_columns vector_read_ports vector_write_ports hbm_ports hbm_latency"),
+        *integers("lines_in_flight l1_banks l1_lines page_shift frame_beats packet_window"),
         *_times("line_cycles"),
         *((each.name, c_double) for each in (*fields(Measured), *fields(Fitted))),
     )
@@ -71,13 +63,13 @@ class Chip(Structure):
 class Region(Structure):
     """TILE-4. `use` is how the L1 sees an access to it, and `bits` an element's size."""
 
-    _fields_ = _integers("address stride rows bytes end use bits")
+    _fields_ = integers("address stride rows bytes end use bits")
 
 
 class Page(Structure):
     """Adjacent lines of the L1, with a bit for each in `valid` and `dirty`. Fills have come by `ready`."""
 
-    _fields_ = (*_integers("number valid dirty use older newer born"), *_times("ready"))
+    _fields_ = (*integers("number valid dirty use older newer born"), *_times("ready"))
 
 
 class Cache(Structure):
@@ -87,7 +79,7 @@ class Cache(Structure):
     """
 
     _fields_ = (
-        *_integers("table pages made spare lines allocated misses evictions"),
+        *integers("table pages made spare lines allocated misses evictions"),
         ("lines_by_use", c_int64 * 5),
         *_times("hbm_free fill_cost first last"),
     )
@@ -99,7 +91,7 @@ class Entry(Structure):
     _fields_ = (
         ("regions", Region * REGIONS),
         ("far", Region),
-        *_integers("unit code m n k members peer flag_address flag_value row awaited started"),
+        *integers("unit code m n k members peer flag_address flag_value row awaited started"),
         *_times("ready finish"),
     )
 
@@ -114,7 +106,7 @@ class Station(Structure):
     """A unit. It takes a command in passes (a tensor unit's tiles), and each pass in `parts` beats."""
 
     _fields_ = (
-        *_integers("unit place busy commands top left part parts beats cursor"),
+        *integers("unit place busy commands top left part parts beats cursor"),
         # The present pass: its regions, and its cycles in each stage.
         ("regions", Region * REGIONS),
         *_times("requests port_cycles cycles steps drain latency reach"),
@@ -130,7 +122,7 @@ class Station(Structure):
 
 
 class Flag(Structure):
-    _fields_ = (*_integers("address value"), *_times("lands"))
+    _fields_ = (*integers("address value"), *_times("lands"))
 
 
 class Slice(Structure):
@@ -140,42 +132,30 @@ class Slice(Structure):
         ("cache", Cache),
         # Host addresses: the sampled slices, each system index's place among them or -1, the ledger, and
         # rows of (start, end, ledger row) for the code and of `Routing.tables`.
-        *_integers("slices places ledger ranges range_count routes route_count layer_address"),
+        *integers("slices places ledger ranges range_count routes route_count layer_address"),
         # The sampled slices of its group and chip, and how many slices of each it sends for.
-        *_integers("group_first group_count group_load chip_first chip_count chip_load"),
+        *integers("group_first group_count group_load chip_first chip_count chip_load"),
         # The core. `doing` is an `Activity`, `stop` a `Stop`, and `scalar` its own last access.
-        *_integers("doing stop halting halted awaits_flag"),
+        *integers("doing stop halting halted awaits_flag"),
         *_times("now core_at window_at next_at accounted"),
         ("scalar", Region),
         ("code_lines", c_int64 * CODE_LINES),
         ("prefetches", Region * PREFETCH_QUEUE),
-        *_integers("prefetches_queued prefetches_taken"),
+        *integers("prefetches_queued prefetches_taken"),
         # The window: `order` lists the places in use, oldest first, and `taken` has a bit for each.
         ("entries", Entry * LIMITS["issue_window"].high),
         ("order", c_int64 * LIMITS["issue_window"].high),
-        *_integers("count taken row"),
+        *integers("count taken row"),
         ("in_flight", c_int64 * len(Unit)),
         # A station for each `Unit`, and then the other tensor units.
         ("stations", Station * (len(Unit) - 1 + LIMITS["tensor_units"].high)),
-        *_integers("station_count"),
+        *integers("station_count"),
         # The networks. A group's or a chip's links are kept by its first sampled slice.
-        *_integers("header signalled flag_count"),
+        *integers("header signalled flag_count"),
         *_times("arrived switch_free wire_free window_free"),
         ("flags", Flag * FLAGS_KEPT),
     )
 
 
 SLICE_BYTES, PAGE_BYTES = sizeof(Slice), sizeof(Page)
-
-
-def _record_at(structure: type[Structure]) -> Any:
-    """A compiled function from a host address to the record there."""
-    record = from_dtype(np.dtype(structure))
-
-    def convert(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
-        return builder.inttoptr(args[0], context.get_value_type(record))
-
-    return intrinsic(lambda _typing, address: (record(types.int64), convert))
-
-
-slice_at, page_at = _record_at(Slice), _record_at(Page)
+slice_at, page_at = record_at(Slice), record_at(Page)
