@@ -11,7 +11,9 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from llvmlite import ir
 from numba import from_dtype, njit, types
+from numba.core import cgutils
 from numba.extending import intrinsic
 
 from tepin_spec import config, isa, machine
@@ -50,6 +52,22 @@ def _bit_cast(context: Any, builder: Any, signature: Any, args: Any) -> Any:
 def pointer(_typing: Any, address: Any, element: Any) -> Any:
     """A host address as a pointer to a numpy scalar type."""
     return types.CPointer(element.instance_type)(types.int64, element), _from_address
+
+
+@intrinsic
+def prefetch(_typing: Any, address: Any) -> Any:
+    """Asks the host's cache for the line at a host address. Any address will do: it never faults."""
+
+    def generate(_context: Any, builder: Any, _signature: Any, args: Any) -> None:
+        word = cgutils.int32_t
+        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, word, word, word])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        for_reading, every_level, as_data = word(0), word(3), word(1)
+        builder.call(
+            function, [builder.inttoptr(args[0], cgutils.voidptr_t), for_reading, every_level, as_data]
+        )
+
+    return types.void(types.int64), generate
 
 
 def record_at(structure: type[Structure]) -> Any:

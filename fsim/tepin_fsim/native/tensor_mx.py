@@ -10,7 +10,7 @@ import numpy as np
 from tepin_spec.isa import MX_BLOCK, Format
 
 from ..formats import ELEMENT_VALUES, SCALE_VALUES
-from .primitives import Pointer, Record, compiled, inlined, pointer
+from .primitives import Pointer, Record, compiled, inlined, pointer, prefetch
 from .simd import LANES, Vector, convert, exact_multiply_add, load, reinterpret, splat, store, where_less
 
 ROWS_AT_ONCE = 4  # enough independent sums to hide the latency of the host's multiply-add
@@ -39,6 +39,8 @@ def decode_mx(
             scale = SCALE_VALUES[memory[scales + row]]
             source = slot.address + (first_row + row) * slot.stride
             target = row * row_step + block_k * k_step
+            # The next panel's codes: the host does not foresee this order, and a decode step waits for them.
+            prefetch(hbm + source + LANES * slot.stride + (k >> 1 if element == Format.E2M1 else k))
             if element == Format.E2M1:
                 for pair in range(count + 1 >> 1):  # an odd row's spare half is decoded, and never summed
                     codes = memory[source + (k >> 1) + pair]
