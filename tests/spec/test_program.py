@@ -19,7 +19,7 @@ from tepin_spec.program import (
     SliceImage,
     TensorInfo,
 )
-from tepin_spec.program_file import is_program_file, read_program, write_program
+from tepin_spec.program_file import VERSION, is_program_file, read_program, write_program
 
 TINY = PRESETS["tiny"]
 CODE = Segment("code", 0, memoryview(bytes(range(200))))
@@ -94,10 +94,14 @@ def test_a_saved_program_reads_back_mapped(saved):
     assert is_program_file(saved) and not is_program_file(saved.parent)
 
 
-def test_a_file_of_version_1_is_a_program_for_one_chip():
-    path = Path(__file__).with_name("version1.tepin")
-    assert path.read_bytes()[8] == 1
-    assert read_program(path) == PROGRAM
+def test_a_stored_file_of_each_version_opens_whole():
+    stored = Path(__file__).parents[1] / "release" / "stored"
+    slices, ranges = PROGRAM.slices * 2, PROGRAM.code_ranges * 2
+    held = {1: PROGRAM, 2: replace(PROGRAM, slices=slices, code_ranges=ranges, chips=2, needs_e5m2=True)}
+    for version in range(1, VERSION + 1):
+        path = stored / f"program-{version}.tepin"
+        assert path.read_bytes()[8] == version
+        assert read_program(path) == held[version]
 
 
 def test_a_program_for_two_chips_is_saved_loaded_and_refused_on_others(tmp_path):
