@@ -67,14 +67,15 @@ def emit(
     prefix: str = "tepin_",
     assertions: bool = True,
     rewrite: Rewrite | None = None,
+    progress: Callable[[str], None] = lambda line: None,
 ) -> Design:
-    """The design of one IP. Its top module is `prefix` followed by `ip`."""
+    """The design of one IP. Its top module is `prefix` followed by `ip`. `progress` hears of each module."""
     recipe = recipe_of(config, ip)
     if not _PREFIX.fullmatch(prefix):
         raise InputError(
             f"the prefix must be a letter and up to 31 more letters, digits or underscores, not {prefix!r}"
         )
-    library = Library(prefix=prefix, assertions=assertions, rewrite=rewrite)
+    library = Library(prefix=prefix, assertions=assertions, rewrite=rewrite, progress=progress)
     with rare_collections():
         design = _convert(library, library.module_for(recipe, ip), prefix)
     products = {entry.name: entry.products for entry in library.entries if entry.products}
@@ -110,7 +111,9 @@ def emit_block(kind: Callable[..., wiring.Component], /, *args: Any, **kwargs: A
 def _convert(library: Library, top: str, prefix: str) -> Design:
     modules = {library.checker: assertion_checker(library.checker)} if library.checker else {}
     with ThreadPoolExecutor(_YOSYS_JOBS) as pool:
-        for verilog in pool.map(to_verilog, [entry.rtlil for entry in library.entries]):
+        sources = [entry.rtlil for entry in library.entries]
+        for done, verilog in enumerate(pool.map(to_verilog, sources), 1):
+            library.progress(f"converted {done} of {len(sources)} modules to Verilog")
             found = split_modules(verilog)
             if clashes := sorted(found.keys() & modules.keys()):
                 raise ValueError(f"two modules are named {clashes[0]}; rename a class or a submodule")

@@ -15,6 +15,7 @@ from tepin_verif.build.verilog import CONVERTED, check_whole
 from tepin_verif.own_ip import origins
 from tepin_verif.own_ip.output import check_copies, write_copies, write_new
 from tepin_verif.own_ip.stub import stub_of
+from tepin_verif.progress import Progress, silent, sparing
 
 from .arguments import DEFAULT_CONFIG, Config, PathLike, Replace, output_folder, own_blocks
 
@@ -41,6 +42,7 @@ def generate(
     assertions: bool = True,
     replace: Replace = None,
     stub: bool = False,
+    progress: Progress = silent,
 ) -> Generated:
     """Writes the chip, or one IP, as Verilog-2005 with a file for each module, and `manifest.json`.
 
@@ -60,7 +62,7 @@ def generate(
         if Path(block.origin).parent.resolve() == folder.resolve():
             raise InputError(f"{folder} holds {block}. Choose another folder for the output.")
     check_replacements(blocks, chip, prefix)
-    design = emit(chip, ip, prefix=prefix, assertions=assertions)
+    design = emit(chip, ip, prefix=prefix, assertions=assertions, progress=sparing(progress))
     check_whole(design.files, design.top)
     prune(CONVERTED)
     spliced = splice({**design.files, design.vlt_name: design.vlt}, ip, chip, blocks, prefix)

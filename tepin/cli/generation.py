@@ -35,6 +35,7 @@ def generate(
         assertions=assertions,
         replace=options.replacements(replace),
         stub=stub,
+        progress=progress,
     )
     if json:
         print_json(asdict(result))

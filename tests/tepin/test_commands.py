@@ -1,6 +1,7 @@
 """`generate`, `sim`, `verify`, `exec`, `disasm` and `doctor`."""
 
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -21,6 +22,18 @@ def test_generate_needs_neither_pytorch_nor_a_tool(tmp_path):
     listed = [line for line in (tmp_path / "files.f").read_text().splitlines() if not line.startswith("//")]
     assert "acme_network.v" in listed
     assert sorted(listed) == sorted(path.name for path in tmp_path.glob("*.v"))
+
+
+def test_generate_reports_progress_only_after_a_pause(tmp_path, monkeypatch):
+    def lines(pause):
+        monkeypatch.setattr("tepin_verif.progress._PAUSE_SECONDS", pause)
+        tepin.generate(tmp_path, config="tiny", ip="network", progress=(heard := []).append)
+        return heard
+
+    assert lines(float("inf")) == []
+    *earlier, last = lines(0)
+    assert "elaborating tepin_network" in earlier
+    assert re.fullmatch(r"converted (\d+) of \1 modules to Verilog", last)
 
 
 def test_sim_lists_and_runs_a_test(cli, tmp_path):

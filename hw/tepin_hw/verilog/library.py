@@ -42,8 +42,16 @@ class Entry:
 class Library:
     """The modules of one design. It is the `Emitter` that `place` and `require` see as their platform."""
 
-    def __init__(self, *, prefix: str, assertions: bool, rewrite: Rewrite | None = None) -> None:
+    def __init__(
+        self,
+        *,
+        prefix: str,
+        assertions: bool,
+        rewrite: Rewrite | None = None,
+        progress: Callable[[str], None] = lambda line: None,
+    ) -> None:
         self._rewrite = rewrite
+        self.progress = progress
         self.entries: list[Entry] = []
         self.checker: str | None = None
         self._prefix = prefix
@@ -75,6 +83,7 @@ class Library:
             self._rewrite(recipe, fragment)
         entry.products, entry.spares = getattr(component, "products", {}), getattr(component, "spares", ())
         _check_widths(component, entry.name)
+        self.progress(f"elaborating {entry.name}")
         entry.rtlil = _convert(component, fragment, entry.name)
         return entry
 

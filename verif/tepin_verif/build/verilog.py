@@ -7,7 +7,7 @@ from tepin_spec.errors import InputError, ToolError
 from tepin_spec.files import cache_dir
 from tepin_spec.ports import IPS
 
-from ..progress import Progress, say
+from ..progress import Progress, say, sparing
 from .cache import prune
 from .generator import generated
 from .hierarchy import missing_modules, modules_of
@@ -34,7 +34,7 @@ def emitted_verilog(config: ChipConfig, ip: str = "top", *, progress: Progress =
         from tepin_hw import generate  # a cached build needs no Amaranth
 
         progress(f"generating the Verilog of {ip} for {describe(config)}")
-        design = generate.emit(config, ip)
+        design = generate.emit(config, ip, progress=sparing(progress))
         check_whole(design.files, design.top)
         prune(CONVERTED)
         return {**design.files, design.vlt_name: design.vlt}
