@@ -7,11 +7,11 @@ So a mutant that never differs survives, and any other need only start at the te
 import json
 import re
 import subprocess
-import tarfile
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
+from zipfile import ZIP_DEFLATED, ZipFile
 
 from tepin_spec.config import ChipConfig
 from tepin_spec.errors import ToolError
@@ -50,9 +50,9 @@ class Recording:
         self._simulator, self._config, self._ip, self._seed = simulator, config, ip, seed
         self._folder = folder / f"seed{seed}"
         self._folder.mkdir()
-        name = f"{ip}-{digest(simulator.name, fingerprint(), seed)}"
-        with tarfile.open(cached("recordings", name, self._record, say)) as archive:
-            archive.extractall(self._folder, filter="data")
+        name = f"{ip}-{digest(simulator.name, fingerprint(), seed)}.zip"
+        with ZipFile(cached("recordings", name, self._record, say)) as archive:
+            archive.extractall(self._folder, (_TRACE, _TESTS))
         self._tests: list[dict[str, Any]] = json.loads((self._folder / _TESTS).read_text())
         self._cpu_seconds = _LEAST_SECONDS + _PATIENCE * int(sum(test["seconds"] for test in self._tests))
         self._bench = ForkingBench(simulator, config, ip, seed, self._folder)
@@ -102,9 +102,9 @@ class Recording:
             for test, start in zip(result.tests, starts, strict=True)
         ]
         (scratch / _TESTS).write_text(json.dumps(tests))
-        with tarfile.open(scratch / "archive", "w:gz", compresslevel=1) as archive:
+        with ZipFile(scratch / "archive", "w", ZIP_DEFLATED, compresslevel=1) as archive:
             for name in (_TRACE, _TESTS):
-                archive.add(scratch / name, name)
+                archive.write(scratch / name, name)
         return scratch / "archive"
 
     def _replay(self, number: int, trace: Path) -> int | None:
