@@ -57,6 +57,6 @@ def test_the_remedy_for_a_missing_operation_computes_it(name):
     tl.check(eval(f"lambda x: {remedy}", {"tl": tl, "math": math}), reference, x, config="tiny")
 
 
-def test_any_other_name_lists_the_language():
-    with pytest.raises(AttributeError, match=r"no `log`\. It has: .*exp2"):
-        _ = tl.log
+def test_any_other_name_points_to_the_manual():
+    with pytest.raises(AttributeError, match=r"no `conv`\. docs/kernels\.md lists what it has"):
+        _ = tl.conv
