@@ -91,7 +91,7 @@ def debian_package():
     Those of its dependencies whose names start with one of `companions` come too.
     """
     from tepin_spec.files import cache_dir
-    from tepin_verif.tools import locked
+    from tepin_verif.locks import locked
 
     def root_of(package, companions=()):
         prefix = cache_dir() / "tools" / package

@@ -24,5 +24,5 @@ jobs:
           path: |
             ~/.cache/tepin/tools
             ~/.cache/huggingface
-          key: tools-${{ runner.os }}-${{ hashFiles('verif/tepin_verif/tools.py') }}
+          key: tools-${{ runner.os }}-${{ hashFiles('verif/tepin_verif/tools/*.py') }}
       - run: .ci/run

@@ -10,6 +10,7 @@ import pytest
 
 from tepin_spec.errors import InputError, ToolError
 from tepin_verif import tools
+from tepin_verif.tools import installation, libpython, programs
 
 
 def fake_program(folder, name, script):
@@ -35,7 +36,7 @@ def installs(monkeypatch):
         prefixes.append(prefix)
         fake_program(prefix / "bin", "yosys", "echo Yosys 0.69")
 
-    monkeypatch.setattr(tools, "_fetch", fetch)
+    monkeypatch.setattr(installation, "_fetch", fetch)
     return prefixes
 
 
@@ -77,8 +78,8 @@ def test_a_verilator_without_its_compiler_is_not_usable(bare):
 
 
 def test_the_survey_installs_nothing(bare, installs):
-    programs = tools.survey()[:3]
-    assert [(each.found, "is not on PATH" in each.remedy) for each in programs] == [(False, True)] * 3
+    found = tools.survey()[:3]
+    assert [(each.found, "is not on PATH" in each.remedy) for each in found] == [(False, True)] * 3
     assert not installs and not (bare / "cache").exists()
 
 
@@ -95,7 +96,7 @@ def test_an_interrupted_installation_is_made_again(bare, installs, monkeypatch):
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(tools, "_fetch", interrupted)
+        patch.setattr(installation, "_fetch", interrupted)
         tools.require("yosys")
     assert not status("yosys").found
     assert not tools.require("yosys").companion("half-written")
@@ -108,7 +109,7 @@ def channel(monkeypatch):
         server.bind(("127.0.0.1", 0))
         server.settimeout(120)
         monkeypatch.setenv("no_proxy", "127.0.0.1")
-        monkeypatch.setattr(tools, "_CHANNEL", f"http://127.0.0.1:{server.getsockname()[1]}/channel")
+        monkeypatch.setattr(installation, "_CHANNEL", f"http://127.0.0.1:{server.getsockname()[1]}/channel")
         yield server
 
 
@@ -124,19 +125,20 @@ def test_no_network_gives_the_remedy(bare, channel):
 
 def test_a_network_that_never_answers_is_given_up(bare, channel, monkeypatch):
     channel.listen()
-    monkeypatch.setattr(tools, "_FIRST_BYTE_SECONDS", 2)
+    monkeypatch.setattr(installation, "_FIRST_BYTE_SECONDS", 2)
     with pytest.raises(ToolError, match="nothing arrived in 2 s"):
         tools.require("yosys")
 
 
 def test_a_kill_stops_the_installer_and_the_next_run_clears_up(bare, channel, installs):
     channel.listen()
-    code = f"from tepin_verif import tools; tools._CHANNEL = {tools._CHANNEL!r}; tools.require('yosys')"
+    code = f"from tepin_verif import tools; tools.installation._CHANNEL = {installation._CHANNEL!r}"
+    code += "; tools.require('yosys')"
     with subprocess.Popen([sys.executable, "-c", code], stderr=subprocess.PIPE) as process:
         with channel.accept()[0]:
             process.kill()
             process.communicate(timeout=20)  # the installer holds this pipe for as long as it lives
-    prefix = tools._prefix(tools._RECIPES["yosys"])
+    prefix = programs._RECIPES["yosys"].installation.prefix
     fake_program(prefix.with_suffix(".downloads"), "half-fetched", "")
     assert not status("yosys").found
     assert tools.require("yosys").version == "0.69"
@@ -149,7 +151,7 @@ def test_a_full_disk_leaves_no_part_of_an_installation(bare, monkeypatch):
             fake_program(folder, "half-written", "")
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
-    monkeypatch.setattr(tools, "_fetch", fills_the_disk)
+    monkeypatch.setattr(installation, "_fetch", fills_the_disk)
     with pytest.raises(ToolError, match=r"No space left.*free space in"):
         tools.require("yosys")
     assert not contents(bare)
@@ -178,7 +180,7 @@ def test_a_cache_that_cannot_be_written(bare, installs):
 @pytest.fixture
 def static_python(bare, monkeypatch):
     monkeypatch.delenv("LIBPYTHON_LOC", raising=False)
-    monkeypatch.setattr(tools, "find_libpython", lambda: None)
+    monkeypatch.setattr(libpython, "find_libpython", lambda: None)
     return sysconfig.get_python_version()
 
 
@@ -187,7 +189,7 @@ def test_a_python_with_no_library_gets_one_of_its_version_with_its_own_modules(s
         assert f"python {static_python}.*" in packages
         fake_program(prefix / "lib", f"libpython{static_python}.so.1.0", "")
 
-    monkeypatch.setattr(tools, "_fetch", fetch)
+    monkeypatch.setattr(installation, "_fetch", fetch)
     assert f"Debian: libpython{static_python})" in status("libpython").remedy
     python = tools.require_libpython()
     assert python.library.is_relative_to(python.env["PYTHONHOME"])

@@ -20,8 +20,8 @@ from filelock import FileLock
 from tepin_spec.errors import ToolError
 from tepin_spec.files import cache_dir
 
+from ..locks import locked
 from ..progress import Progress
-from ..tools import locked
 
 KEPT_ENTRIES, KEPT_BYTES = 100, 1 << 30
 """A shelf keeps whichever is more: a hundred simulators, or the thousands of small netlists of a sweep."""
