@@ -1,9 +1,12 @@
 """Torch mode is close to rtl mode."""
 
+import weakref
+
 import numpy as np
 import pytest
 
-from tepin_spec.isa import VectorOp
+from tepin_fsim.torch_mode import operands
+from tepin_spec.isa import Format, VectorOp
 
 SOURCES = dict.fromkeys(["vadd", "vsub", "vmul", "vmin", "vmax", "vlt", "vle", "veq"], 2) | {"vsel": 3}
 EPSILON = 2.0**-23
@@ -75,3 +78,54 @@ def test_decoded_weights_follow_their_bytes(make_bench, code, address, writer):
     assert (
         bench.chip.read(0, 0x3000, 4) == np.float32(1 + 1.75**2 if address == 0x1001 else 2.0**-130).tobytes()
     )
+
+
+@pytest.mark.parametrize("stride", [4, 7], ids=["contiguous", "gaps"])
+def test_the_decoded_cache_serves_identical_bytes_and_no_others(stride):
+    data = np.full((3, stride), 0x38, np.uint8)[:, :4]
+    scales = np.full((1, 3), 127, np.uint8)
+    cache, view = operands.DecodedCache(), operands.MxView(data, scales, Format.E4M3, 4, "place")
+    for array in (data, scales):
+        for index in np.ndindex(array.shape):
+            before = cache.dequantise(view)
+            assert cache.dequantise(view) is before
+            array[index] += 1
+            assert not cache.dequantise(view).equal(before)
+
+
+@pytest.mark.parametrize("views", [1, 100], ids=["evicted", "kept"])
+def test_views_follow_their_slots(make_bench, code, rng, monkeypatch, views):
+    """Each instruction differs from the first of its kind in one respect, and each slice in its bytes."""
+    monkeypatch.setattr(operands, "_VIEWS", views)
+    move = {"name": "vmov", "m": 2, "n": 4, "address": 0x8000, "stride": 64, "element": "f32"}
+    product = move | {"name": "mm.nt", "n": 2, "k": 33, "element": "e4m3", "scales": (0x9000, 4)}
+    shared = [{}, {"m": 3}, {"n": 1}, {"address": 0x8004}, {"stride": 68}]
+    moves = [{"element": "bf16"}, {"element": "imm"}, {"broadcast": True}]
+    products = [{"k": 34}, {"element": "e2m1"}, {"scales": (0x9001, 4)}, {"scales": (0x9000, 5)}]
+    cases = [move | case for case in shared + moves] + [product | case for case in shared + products]
+    program = code()
+    for index, case in enumerate(cases):
+        instruction = [case.pop(key, None) for key in ("name", "m", "n", "k")]
+        program.slot("a", **case).slot("b", **case).slot("d", 0xA000 + 64 * index, 16).tile(*instruction)
+
+    benches = [make_bench(mode, slices_per_group=2) for mode in ("rtl", "torch")]
+    for _ in range(2):
+        # Values this close together have sums that are exact in any order.
+        contents = rng.integers(0x30, 0x40, (2, 256), np.uint8), rng.integers(127, 129, (2, 16), np.uint8)
+        results = []
+        for bench in benches:
+            for address, rows in zip((0x8000, 0x9000), contents, strict=True):
+                for index, row in enumerate(rows):
+                    bench.chip.write(index, address, row.tobytes())
+            assert not bench.run(program)
+            results.append([bench.chip.read(index, 0xA000, 64 * len(cases)) for index in range(2)])
+        assert results[0] == results[1]
+
+
+def test_kept_views_do_not_outlive_the_simulator(make_bench):
+    bench = make_bench("torch")
+    bench.quantise(np.ones((1, 32), np.float32), "e4m3", "ceil")
+    units, hbm = weakref.ref(bench.chip._torch_units), weakref.ref(bench.chip._memories[0].hbm)
+    bench.chip.close()
+    assert units() is None
+    assert hbm() is None

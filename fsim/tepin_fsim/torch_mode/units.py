@@ -69,8 +69,7 @@ def _apply(core: Core, operands: Operands) -> None:
             operands.write(d, rows, torch.arange(core.n, dtype=torch.float32))
         else:
             results = quantise(sources[0], d.format, ceil=operation == VectorOp.VQUANT_CEIL)
-            for target, result in zip(operands.mx_views(d, rows), results, strict=True):
-                target.copy_(result)
+            operands.write_mx(d, rows, *results)
 
 
 class TorchUnits:
