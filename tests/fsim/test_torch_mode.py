@@ -129,3 +129,15 @@ def test_kept_views_do_not_outlive_the_simulator(make_bench):
     bench.chip.close()
     assert units() is None
     assert hbm() is None
+
+
+@pytest.mark.parametrize("rule", ["floor", "ceil"])
+@pytest.mark.parametrize("element", ["e4m3", "e5m2", "e2m1"])
+def test_scales_on_each_side_of_every_threshold(both, element, rule):
+    """With every exponent and sign, so with subnormals, infinities and NaNs too."""
+    fractions = np.array([0, 0x40_0000, 0x60_0000])[:, None] + [-1, 0, 1]
+    largest = ((np.arange(512)[:, None] << 23) + fractions.ravel()).astype(np.uint32).ravel()
+    values = np.zeros((len(largest), 32), np.uint32)
+    values[:, 3], values[:, 4] = largest, 1 << 31
+    exact, close = (bench.quantise(values.view(np.float32), element, rule) for bench in both)
+    np.testing.assert_equal(close, exact)

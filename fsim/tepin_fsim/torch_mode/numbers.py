@@ -1,8 +1,8 @@
 """Conversions in PyTorch. Narrowing and quantising are exact to the spec."""
 
+import functools
 import math
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
@@ -16,8 +16,6 @@ _ELEMENTS = torch.from_numpy(formats.ELEMENT_VALUES).float()
 _SCALES = torch.from_numpy(formats.SCALE_VALUES).float()
 _INVERSE_SCALES = torch.from_numpy(1 / formats.SCALE_VALUES).float()
 _FP8_TYPES = {Format.E4M3: torch.float8_e4m3fn, Format.E5M2: torch.float8_e5m2}
-_FRACTION_BITS = 23
-_FRACTION_MASK = (1 << _FRACTION_BITS) - 1
 
 
 def _pair_table(element: Format) -> Tensor:
@@ -59,28 +57,30 @@ def _e2m1_thresholds() -> Tensor:
 _E2M1_THRESHOLDS = _e2m1_thresholds()
 
 
-def _scale_bytes(largest: Tensor, element: Format, ceil: bool) -> Tensor:
-    """NUM-8's steps 2 and 3. FP32's exponent field has the bias of a scale."""
-    offset = -int(formats.EMAX[element]) << _FRACTION_BITS
-    if ceil:  # a fraction above that of the format's largest value carries into the exponent
-        offset += _FRACTION_MASK & ~int(np.float32(formats.LARGEST[element]).view(np.int32))
-    return (largest.view(torch.int32) + offset >> _FRACTION_BITS).clamp_(0, formats.NAN_SCALE)
+@functools.cache
+def _scale_thresholds(element: Format, ceil: bool) -> Tensor:
+    """NUM-8's steps 2 and 3: for each scale byte from 1, the least maximum that gives a block at least that.
+
+    Those that FP32 cannot hold are infinite, so only an infinity or a NaN passes them, to `NAN_SCALE`.
+    """
+    scales = _SCALES[: formats.NAN_SCALE]
+    if ceil:  # the scale below would saturate
+        return (scales * float(formats.LARGEST[element])).nextafter(torch.tensor(math.inf))
+    return scales * 2.0 ** int(formats.EMAX[element] + 1)
 
 
 def quantise(values: Tensor, element: Format, *, ceil: bool) -> tuple[Tensor, Tensor]:
     """Packed bytes [row, byte] and scale bytes [row, block] from FP32 [row, column] (NUM-8, VU-6)."""
     rows, columns = values.shape
-    blocks = pad(values, (0, -columns % MX_BLOCK)).reshape(rows, -1, MX_BLOCK)
-    largest = blocks.abs().amax(-1, keepdim=True)
-    scales = _scale_bytes(largest, element, ceil)
+    if columns % MX_BLOCK:
+        values = pad(values, (0, -columns % MX_BLOCK))
+    blocks = values.reshape(-1, MX_BLOCK)
+    largest = blocks.abs().amax(1, keepdim=True)
+    scales = torch.bucketize(largest, _scale_thresholds(element, ceil), right=True)
     # Scaling by a power of two is exact, unless it underflows far below the format's smallest value.
-    scaled = blocks * _INVERSE_SCALES[scales]
-    if not math.isfinite(largest.max().item()):
-        invalid = ~largest.isfinite()
-        scales.masked_fill_(invalid, formats.NAN_SCALE)
-        scaled.masked_fill_(invalid, 0)
+    # `NAN_SCALE` makes its whole block NaN, and such a block's codes are 0.
+    scaled = (blocks * _INVERSE_SCALES.take(scales)).nan_to_num_(0).reshape(rows, -1)
 
-    scaled = scaled.reshape(rows, -1)
     if element == Format.E2M1:
         codes = (
             torch.bucketize(scaled.abs().contiguous(), _E2M1_THRESHOLDS)
@@ -91,4 +91,4 @@ def quantise(values: Tensor, element: Format, *, ceil: bool) -> tuple[Tensor, Te
     else:
         limit = float(formats.LARGEST[element])
         codes = scaled.clamp_(-limit, limit).to(_FP8_TYPES[element]).view(torch.uint8)
-    return codes[:, :columns], scales.squeeze(-1).byte()
+    return codes[:, :columns], scales.view(rows, -1).byte()
