@@ -141,3 +141,9 @@ def test_scales_on_each_side_of_every_threshold(both, element, rule):
     values[:, 3], values[:, 4] = largest, 1 << 31
     exact, close = (bench.quantise(values.view(np.float32), element, rule) for bench in both)
     np.testing.assert_equal(close, exact)
+
+
+@pytest.mark.parametrize("name", ["mm.nt", "mm.nn"])
+def test_a_product_starts_from_plus_zero(make_bench, name):
+    minus_one, zero = np.array([[0xBF80]], np.uint16), np.zeros((1, 1), np.uint16)
+    assert make_bench("torch").matmul(name, minus_one, zero, np.full((1, 1), np.nan, np.float32)) == 0

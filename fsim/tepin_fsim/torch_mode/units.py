@@ -1,10 +1,11 @@
 """Tensor and vector instructions, and the network's reductions."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import linear
 
 from tepin_spec.isa import TensorOp, Unit, VectorOp
 
@@ -14,6 +15,8 @@ from .operands import DecodedCache, Operands
 
 # Operands are taken a band of rows at a time, which bounds their FP32 copies and keeps them in cache.
 _BAND_ELEMENTS = 1 << 19
+# A sum starts from +0, so a product of -0 gives +0.
+_ZERO = torch.zeros(())
 
 _VECTOR_OPERATORS: dict[int, Callable[..., Tensor]] = {
     VectorOp.VMOV: torch.clone,
@@ -37,26 +40,36 @@ _VECTOR_OPERATORS: dict[int, Callable[..., Tensor]] = {
 }
 
 
-def _bands(rows: int, columns: int) -> Iterator[range]:
+def _bands(rows: int, columns: int) -> Iterable[range]:
+    if 0 < rows * columns <= _BAND_ELEMENTS:
+        return (range(rows),)
     step = max(1, _BAND_ELEMENTS // max(1, columns))
     return (range(first, min(first + step, rows)) for first in range(0, rows, step))
 
 
+def _columns(matrix: Tensor, band: range) -> Tensor:
+    return matrix if len(band) == matrix.shape[1] else matrix[:, band.start : band.stop]
+
+
 def _multiply(core: Core, operands: Operands) -> None:
     d, a, b = core.slots[D], core.slots[A], core.slots[B]
+    accumulates = core.operation in (TensorOp.MMA_NT, TensorOp.MMA_NN)
+    b_is_k_by_n = core.operation in (TensorOp.MM_NN, TensorOp.MMA_NN)
     for rows in _bands(core.m, core.k):
         out = operands.view(d, rows)
-        if core.operation in (TensorOp.MM_NT, TensorOp.MM_NN):
-            out.zero_()
         if core.k == 0:
+            if not accumulates:
+                out.zero_()
             continue
         left = operands.read(a, rows)
         for band in _bands(b.rows, b.columns):
-            right, part = operands.read(b, band), slice(band.start, band.stop)
-            if core.operation in (TensorOp.MM_NN, TensorOp.MMA_NN):
-                out.add_(left[:, part] @ right)
+            right = operands.read(b, band)
+            if b_is_k_by_n:
+                product = _columns(left, band).mm(right)
+                torch.add(out if accumulates or band.start else _ZERO, product, out=out)
             else:
-                out[:, part].add_(left @ right.T)
+                part = _columns(out, band)
+                torch.add(part if accumulates else _ZERO, linear(left, right), out=part)
 
 
 def _apply(core: Core, operands: Operands) -> None:
