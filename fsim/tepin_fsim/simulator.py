@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable
+from contextlib import nullcontext
 from ctypes import addressof
 from typing import Literal, Self
 
@@ -115,7 +116,9 @@ class Simulator:
         )
         self._busy = True
         try:
-            self._traps = scheduler.run(0 if units or self._observer else self._threads)
+            # An observer is the caller's code, so it must find PyTorch as the caller left it.
+            with units.running() if units and not self._observer else nullcontext():
+                self._traps = scheduler.run(0 if units or self._observer else self._threads)
         finally:
             self._busy = False
         return RunResult(traps=self._traps)

@@ -4,6 +4,7 @@ import weakref
 
 import numpy as np
 import pytest
+import torch
 
 from tepin_fsim.torch_mode import operands
 from tepin_spec.isa import Format, VectorOp
@@ -147,3 +148,12 @@ def test_scales_on_each_side_of_every_threshold(both, element, rule):
 def test_a_product_starts_from_plus_zero(make_bench, name):
     minus_one, zero = np.array([[0xBF80]], np.uint16), np.zeros((1, 1), np.uint16)
     assert make_bench("torch").matmul(name, minus_one, zero, np.full((1, 1), np.nan, np.float32)) == 0
+
+
+def test_inference_mode_reaches_neither_the_caller_nor_an_observer(make_bench):
+    bench, seen, ones = make_bench("torch"), [], np.ones((1, 4), np.float32)
+    bench.vector("vmov", ones)
+    assert not torch.is_inference_mode_enabled()
+    bench.chip.observe(lambda _: seen.append(torch.is_inference_mode_enabled()))
+    assert (bench.vector("vmov", 2 * ones).view(np.float32) == 2).all()
+    assert seen == [False]

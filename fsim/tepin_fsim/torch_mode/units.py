@@ -1,6 +1,7 @@
 """Tensor and vector instructions, and the network's reductions."""
 
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager
 
 import numpy as np
 import torch
@@ -95,8 +96,17 @@ class TorchUnits:
 
     def compute(self, core: Core) -> None:
         """Does the checked tensor or vector instruction at the core's PC, whose M and N are not 0."""
-        with torch.inference_mode():
-            (_multiply if core.unit == Unit.TENSOR else _apply)(core, self._operands[core.index])
+        execute = _multiply if core.unit == Unit.TENSOR else _apply
+        if torch.is_inference_mode_enabled():
+            execute(core, self._operands[core.index])
+        else:
+            with torch.inference_mode():
+                execute(core, self._operands[core.index])
+
+    @staticmethod
+    def running() -> AbstractContextManager[object]:
+        """Within this, `compute` need not enter PyTorch's inference mode for each instruction."""
+        return torch.inference_mode()
 
     @staticmethod
     def reduce(values: np.ndarray, sums: bool) -> np.ndarray:
