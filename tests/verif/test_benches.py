@@ -50,6 +50,10 @@ def test_the_bench_passes_on_other_chips(bench, chip, tmp_path):
     assert_passed(run_bench(bench, OTHER_CHIPS[chip], seed=2, out_dir=tmp_path))
 
 
+def test_a_network_of_one_slice_passes(tmp_path):
+    assert_passed(run_bench("network", OTHER_CHIPS["spare"], seed=2, out_dir=tmp_path))
+
+
 @pytest.mark.regress
 def test_saturating_traffic_crosses_several_groups_beside_collectives(tmp_path):
     tests = ["Messages", "Floods", "Fairness"]

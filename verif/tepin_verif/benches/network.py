@@ -176,6 +176,8 @@ class HeaderBits(NetworkTest):
         empty = partial(Header, m=0, n=0, k=0)
         pairs = [(empty(Scope.CHIP, Collective.ALLREDUCE_SUM).to_flit(), bit) for bit in (0, 1, 2, 5)]
         pairs.append((empty(Scope.SYSTEM, Collective.ALLREDUCE_SUM).to_flit(), 6))
+        if slices == 1:  # a lone member has none to differ from, so each of its headers is accepted
+            yield Round([[[usual ^ 1 << bit] for usual, bit in pairs]])
         for bit in range(16, 64):
             sizes = self.random.choices(range(1 << 16), k=3)
             pairs.append((Header(Scope.CHIP, Collective.ALLGATHER, *sizes).to_flit(), bit))
