@@ -62,6 +62,13 @@ def test_saturating_traffic_crosses_several_groups_beside_collectives(tmp_path):
     assert [(test.message, test.repeat) for test in result.failures] == []
 
 
+@pytest.mark.regress
+def test_a_flood_outlasts_the_light_slice_on_the_narrowest_link(tmp_path):
+    config = replace(TINY, groups=3, slices_per_group=1, link_bytes_per_cycle=8)
+    result = run_bench("top", config, seed=1, test="Fairness", out_dir=tmp_path)
+    assert [(test.message, test.repeat) for test in result.failures] == []
+
+
 @pytest.mark.parametrize(("window", "units", "spares", "l1_kib", "prefetch"), SWEEP)
 def test_overlaps_leave_fsims_memory_on_every_chip(window, units, spares, l1_kib, prefetch, tmp_path):
     config = replace(

@@ -55,8 +55,8 @@ class Fairness(ChipTest):
         if self.config.slices == 2:
             hot = light
         hogs = [index for index in self.slices if index not in (light, hot)]
-        scale = self.config.link_bytes_per_cycle * max(1, self.config.hbm_latency // 32) // 16
-        size = min(_CROWD_BYTES, _LEAST_BYTES * max(8, scale * _CROWD_BYTES // _LEAST_BYTES // len(hogs)))
+        flood = _CROWD_BYTES * self.config.link_bytes_per_cycle * max(1, self.config.hbm_latency // 32) // 16
+        size = min(_CROWD_BYTES, _LEAST_BYTES * max(8, flood // _LEAST_BYTES // len(hogs)))
         programs = Exchanges(self.random, self.config).crowd(light, hot, size)
         run = Run(programs[0].name, programs[0].entry, 0, [each.extent for each in programs], programs)
 
