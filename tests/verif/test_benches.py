@@ -63,9 +63,16 @@ def test_saturating_traffic_crosses_several_groups_beside_collectives(tmp_path):
 
 
 @pytest.mark.regress
-def test_a_flood_outlasts_the_light_slice_on_the_narrowest_link(tmp_path):
-    config = replace(TINY, groups=3, slices_per_group=1, link_bytes_per_cycle=8)
-    result = run_bench("top", config, seed=1, test="Fairness", out_dir=tmp_path)
+@pytest.mark.parametrize(
+    ("bench", "test", "keys"),
+    [
+        ("top", "Fairness", {"groups": 3, "slices_per_group": 1, "link_bytes_per_cycle": 8}),
+        ("tensor", "RunAhead", {"hbm_bytes_per_cycle": 256, "hbm_latency": 1024}),
+        ("vector", "RunAhead", {"hbm_bytes_per_cycle": 256, "hbm_latency": 1024}),
+    ],
+)
+def test_a_stimulus_that_grows_with_the_chip_suits_its_limits(bench, test, keys, tmp_path):
+    result = run_bench(bench, replace(TINY, **keys), seed=1, test=test, out_dir=tmp_path)
     assert [(test.message, test.repeat) for test in result.failures] == []
 
 

@@ -69,7 +69,8 @@ class RunAhead(tensor.TensorTest):
 
     async def main(self) -> None:
         rows, columns, lines = self.config.tile_rows, self.config.tile_columns, self.config.lines_in_flight
-        for size, writes in (((1, columns // 4, 32 * lines), False), ((4 * rows, columns, 4), True)):
+        k = min(32 * lines, 0xFFFF)
+        for size, writes in (((1, columns // 4, k), False), ((4 * rows, columns, 4), True)):
             await self.run_ahead(
                 Job(tensor_op(self.dense(), TensorOp.MM_NT, BF16_MODE, *size)), writes=writes
             )

@@ -78,7 +78,7 @@ class UnitTest(base.BenchTest):
         """A long job goes on asking while the L1 answers no read, or no write (PORT-7)."""
         least = _WRITES_AHEAD if writes else self.config.lines_in_flight
         ports = [port for port in self.rig.l1.ports if port.write == writes]
-        self.rig.l1.hold(writes=writes, cycles=100_000)
+        self.rig.l1.hold(writes=writes, cycles=100_000, depth=least)
         await self.play([job], drain=False)
         await self.context.wires.until(
             lambda: sum(len(port.pending) for port in ports) >= least,
