@@ -85,14 +85,14 @@ class Rewriter:
                 if planted := self._at(calls_of(cases[index][2]), "condition", faults.CONDITION):
                     conditions[index] = faults.wrong_condition(*planted, condition)
             return Switch(Cat(conditions), cases)
-        for index in range(len(cases)):
-            patterns, _, origin = cases[index]
-            if patterns and (planted := self._at(calls_of(origin), "case", faults.CASE)):
-                # One more bit in the test, which this case alone needs to be low.
+        sites = [calls_of(origin) if patterns else () for patterns, _, origin in cases]
+        for site in dict.fromkeys(sites):
+            if planted := self._at(site, "case", faults.CASE):
+                # One more bit in the test, which this site's cases alone need to be low.
                 test = Cat(test, planted[1])
                 cases = [
-                    (keys and tuple("-0"[other == index] + key for key in keys), body, origin)
-                    for other, (keys, body, origin) in enumerate(cases)
+                    (keys and tuple("-0"[own == site] + key for key in keys), body, origin)
+                    for own, (keys, body, origin) in zip(sites, cases, strict=True)
                 ]
         return Switch(test, cases)
 
