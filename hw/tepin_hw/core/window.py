@@ -5,7 +5,6 @@ from operator import or_
 from amaranth import Cat, Module, Mux, Signal, Value
 from amaranth.lib import memory, wiring
 from amaranth.lib.wiring import In, Out
-from amaranth.utils import ceil_log2
 
 from tepin_spec.isa import Unit
 from tepin_spec.machine import Cause
@@ -13,7 +12,7 @@ from tepin_spec.machine import Cause
 from ..hierarchy import place
 from ..lib.queues import fires
 from ..lib.ram import Ram
-from ..lib.select import reduce_tree
+from ..lib.select import index_of, reduce_tree
 from .command import COMMAND, ENTRY
 from .execution import CAUSE_BITS
 from .footprint import FOOTPRINT
@@ -104,7 +103,7 @@ class Window(wiring.Component):
             self.entry.ready.eq(~occupied.all()),
             entering.eq(Mux(self.entry.valid, ~occupied & occupied + 1, 0)),
             commands.write_enable.eq(fires(self.entry)),
-            commands.write_address.eq(_index(entering)),
+            commands.write_address.eq(index_of(entering)),
             commands.write_data.eq(self.entry.command),
             pc.en.eq(fires(self.entry)),
             pc.addr.eq(commands.write_address),
@@ -144,7 +143,7 @@ class Window(wiring.Component):
             issue.entry.eq(Mux(ready.any(), ready & self._none_older(contenders), 0)),
             issue.claim.eq(Cat((issue.entry & self._for_unit[unit]).any() for unit in UNITS)),
             commands.read_enable.eq(issue.entry.any()),
-            commands.read_address.eq(_index(issue.entry)),
+            commands.read_address.eq(index_of(issue.entry)),
             issue.command.eq(commands.read_data),
         ]
         m.d.sync += self._waiting.eq(self._waiting & ~issue.entry | self._entering)
@@ -162,7 +161,7 @@ class Window(wiring.Component):
         pc = pcs.read_port(domain="comb")
         m.d.comb += [
             oldest.eq(self._occupied & self._none_older(self._occupied)),
-            pc.addr.eq(_index(oldest)),
+            pc.addr.eq(index_of(oldest)),
             self.oldest_pc.eq(pc.data),
             self.empty.eq(self._occupied == 0),
             self.has_failed.eq(self._failed.any()),
@@ -175,9 +174,3 @@ class Window(wiring.Component):
     def _none_older(self, among: Value) -> Value:
         """The entries than which none of `among` is older."""
         return Cat((older & among) == 0 for older in self._older)
-
-
-def _index(one_hot: Value) -> Value:
-    places = range(len(one_hot))
-    masks = (sum(1 << place for place in places if place >> bit & 1) for bit in range(ceil_log2(len(places))))
-    return Cat((one_hot & mask).any() for mask in masks)
