@@ -94,12 +94,14 @@ class UnitTest(base.BenchTest):
         """
         for depth in (1,) if writes else (1, 1024):
             self.rig.l1.hold(writes=writes, cycles=100_000, depth=depth)
-            await self._expect_starved(job)
+            await self._expect_starved(job, writes)
 
-    async def _expect_starved(self, job: Job) -> None:
+    async def _expect_starved(self, job: Job, writes: bool) -> None:
         rig, wires = self.rig, self.context.wires
         await self.play([job], drain=False)
-        await wires.until(lambda: not rig.l1.idle, 2000, "the first request")
+        # Until a silent port has taken a request, a pause and a refusal are only the usual stalls.
+        silent = [port for port in rig.l1.ports if port.write == writes]
+        await wires.until(lambda: any(port.pending for port in silent), 10_000, "the first request")
         await wires.until(
             lambda: wires.cycle > wires.last_transfer + _STARVED_AFTER, 50_000, "the ports to rest"
         )
