@@ -11,7 +11,7 @@ from .kit.issue import CoreScoreboard
 from .kit.surroundings import CoreMonitor, CoreRig
 from .stimulus.assembly import Program
 from .stimulus.ordering import ordering_program
-from .stimulus.overlaps import overlap_program
+from .stimulus.overlaps import overlap_program, stride_program
 from .stimulus.programs import fresh_state_program, mail_program, moving_headers, relay_program
 from .stimulus.scalar import corner_program, far_program
 from .stimulus.scatter import (
@@ -110,6 +110,7 @@ class Columns(CoreTest):
         for _ in range(2):
             headers = moving_headers(self.random, self.config, 6)
             yield overlap_program(self.random, self.config, 45, headers, self.seat())
+        yield stride_program(self.config)
 
 
 @pyuvm.test()

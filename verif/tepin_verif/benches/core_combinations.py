@@ -4,6 +4,8 @@ from collections.abc import Iterator
 
 import pyuvm
 
+from tepin_spec.isa import Unit
+
 from . import core
 from .kit.pace import PATIENCE
 from .kit.ports import Sink
@@ -59,7 +61,7 @@ class SlowUnits(CombinationTest):
 
 @pyuvm.test()
 class DeepFaults(CombinationTest):
-    """Each unit reports a fault at each depth of the window (TRAP-2)."""
+    """Each unit reports a fault at each depth of the window, and nothing starts after it (TRAP-2)."""
 
     def stimulus(self) -> Iterator[Program]:
         window = self.config.issue_window
@@ -67,6 +69,9 @@ class DeepFaults(CombinationTest):
             for program in self.programs().faults(ahead):
                 self.time_units(0, _FIRST_CYCLES + _NEXT_CYCLES * ahead if ahead else 0)
                 yield program
+        for unit in self.rig.units:
+            unit.timing = _JAM_CYCLES if unit.unit == Unit.VECTOR else 0, 0
+        yield self.programs().late_store()
 
 
 @pyuvm.test()

@@ -17,6 +17,7 @@ from .copies import CopyOp, copy_op
 from .operations import BF16_MODE, collective_header, tensor_op, vector_op
 from .overlaps import Side
 from .placement import Arena, operand
+from .programs import countdown
 from .seats import Seat
 from .tiles import Operand, TileOp
 from .traps import with_slot
@@ -72,6 +73,16 @@ class Combinations:
             program = self._finish(code, f"a fault of {op.name} behind {ahead} instructions")
             failing = frozenset({op.slots["d"].address // LINE_BYTES})
             yield replace(program, mismatch=0) if mismatches else replace(program, bad_reads=failing)
+
+    def late_store(self) -> Program:
+        """A product fails behind a vector instruction, and a store that must not start follows a pause."""
+        code, arena = self._start()
+        code.tile(self._select(arena))
+        code.tile(op := self._product(arena))
+        code.words += countdown(self.base, 40).words
+        code.emit("sw", rs1=code.li(T0, code.data))
+        program = self._finish(code, "a fault long before a store")
+        return replace(program, bad_reads=frozenset({op.slots["d"].address // LINE_BYTES}))
 
     def every_channel(self, times: int = 1) -> Program:
         """It sends something to each unit, and on each of the core's channels to the L1."""

@@ -83,6 +83,21 @@ def overlap_program(
     return replace(program, extent=[*program.extent, (start, arena.next - start)], seat=seat)
 
 
+def stride_program(config: ChipConfig) -> Program:
+    """Pairs that would interleave if their strides were equal. One bit differs, so their second rows meet."""
+    code = Assembly(_BASE)
+    start = code.data + DATA_BYTES
+    for bit in range(3, ((config.hbm_bytes - start - 4) // 3).bit_length()):
+        code.step()
+        apart = 1 << bit
+        written = {"d": Operand(start, 3 * apart), "a": Operand(code.data + 8)}
+        read = {"d": Operand(code.data + 16, 4), "a": Operand(start + apart, 2 * apart)}
+        older, younger = (TileOp(VectorOp.VMOV, 2, 1, 0, slots) for slots in (written, read))
+        for op in (*_hold(config, Side(older, "d", False), code.data), older, younger):
+            code.tile(op)
+    return replace(code.finish("a program of strides that differ in one bit"), hollow=True)
+
+
 def pairs(
     arena: Arena, config: ChipConfig, count: int, headers: Sequence[TileOp] = (), seat: Seat | None = None
 ) -> Iterator[tuple[Side, Side]]:

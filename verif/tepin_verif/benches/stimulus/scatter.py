@@ -147,7 +147,7 @@ def prefetch_program(random: Random, config: ChipConfig, base: int) -> Program:
     """Bursts of prefetches, with a long run, many rows, and rows that leave the HBM (TILE-7)."""
     code = Assembly(base)
     for rows, size, stride, repeats in (
-        (1, MAX_DIMENSION - random.randrange(0x4000), 0, 1),
+        (1, MAX_DIMENSION - random.randrange(0x100), 0, 1),
         (random.randint(256, 600), 1, any_length(random, 0xFFFF), 1),
         *((1 << bit, 1, config.hbm_bytes // 8 + random.randrange(999), 1) for bit in range(9, 16, 3)),
         *(
