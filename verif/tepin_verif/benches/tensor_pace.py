@@ -5,7 +5,7 @@ from itertools import product
 import pyuvm
 
 from tepin_refmodel.tensor import GROUP_SIZES
-from tepin_spec.isa import TensorOp
+from tepin_spec.isa import MAX_DIMENSION, TensorOp
 
 from . import tensor
 from .kit.arithmetic import moves_of, reads_of, tiles_of
@@ -69,7 +69,7 @@ class RunAhead(tensor.TensorTest):
 
     async def main(self) -> None:
         rows, columns, lines = self.config.tile_rows, self.config.tile_columns, self.config.lines_in_flight
-        k = min(32 * lines, 0xFFFF)
+        k = min(32 * lines, MAX_DIMENSION)
         for size, writes in (((1, columns // 4, k), False), ((4 * rows, columns, 4), True)):
             await self.run_ahead(
                 Job(tensor_op(self.dense(), TensorOp.MM_NT, BF16_MODE, *size)), writes=writes

@@ -101,7 +101,8 @@ class UnitTest(base.BenchTest):
         await self.play([job], drain=False)
         # Until a silent port has taken a request, a pause and a refusal are only the usual stalls.
         silent = [port for port in rig.l1.ports if port.write == writes]
-        await wires.until(lambda: any(port.pending for port in silent), 10_000, "the first request")
+        limit = 10_000 if writes else 2000  # a write must wait for a result
+        await wires.until(lambda: any(port.pending for port in silent), limit, "the first request")
         await wires.until(
             lambda: wires.cycle > wires.last_transfer + _STARVED_AFTER, 50_000, "the ports to rest"
         )
